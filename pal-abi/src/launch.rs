@@ -1,0 +1,154 @@
+//! What the launcher and the libOS tell each other, in postcard's encoding. A PAL only carries it.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use serde::{Deserialize, Serialize};
+
+/// The program to run, and the world that it sees. Paths are the guest's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Config {
+    /// A path, or a name to look up on the `PATH` in `environment`.
+    pub program: Vec<u8>,
+    /// All of `argv`.
+    pub arguments: Vec<Vec<u8>>,
+    /// `NAME=VALUE` strings.
+    pub environment: Vec<Vec<u8>>,
+    /// The first working directory.
+    pub directory: Vec<u8>,
+    /// Whether to start in `/` if `directory` isn't there, and not to fail.
+    pub directory_is_optional: bool,
+    /// The guest's user.
+    pub uid: u32,
+    /// Its group.
+    pub gid: u32,
+    /// Its supplementary groups.
+    pub groups: Vec<u32>,
+    /// The machine's name.
+    pub hostname: Vec<u8>,
+    /// The file mode creation mask.
+    pub umask: u32,
+    /// The soft and hard resource limits, by Linux's numbers.
+    pub limits: [(u64, u64); 16],
+    /// Signals that start out ignored: bit `n - 1` for signal `n`.
+    pub ignored_signals: u64,
+    /// Signals that start out blocked.
+    pub blocked_signals: u64,
+    /// The file tree, each mount after those above it. Directories that lead to a mount are implied.
+    pub mounts: Vec<Mount>,
+    /// Whether to write each system call to [`Device::Trace`](crate::Device::Trace).
+    pub trace: bool,
+    /// Whether to send [`Report::Stats`].
+    pub stats: bool,
+    /// Whether to rewrite system call sites. Without it every call traps.
+    pub rewrite: bool,
+}
+
+/// One part of the guest's file tree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    /// An absolute path with no `.`, `..`, empty name or symbolic link in it. No two mounts have the same.
+    pub path: Vec<u8>,
+    /// What is there.
+    pub kind: MountKind,
+}
+
+/// What a [`Mount`] shows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MountKind {
+    /// A file or directory of the host's.
+    Host {
+        /// Whether the guest may change it.
+        writable: bool,
+        /// Whether the host leaves it alone during a run. Never set with `writable`.
+        cached: bool,
+    },
+    /// A writable directory that the host backs, which starts empty and ends with the sandbox.
+    Private {
+        /// The permissions of its root.
+        permissions: u32,
+    },
+    /// A symbolic link with this text.
+    Symlink(Vec<u8>),
+    /// The libOS's `/proc`.
+    Proc,
+    /// The libOS's `/sys`.
+    Sys,
+    /// The libOS's `/dev`.
+    Dev,
+}
+
+/// The largest encoded [`Report`] or [`Order`].
+pub const MAX_MESSAGE: usize = 32 << 10;
+
+/// From a picoprocess to the launcher. A hostile guest can send any of these, with any content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    /// The program never ran. The picoprocess ends next.
+    StartFailed {
+        /// What went wrong.
+        problem: StartProblem,
+        /// The file that it went wrong with: the program, an interpreter, or the working directory.
+        path: Vec<u8>,
+    },
+    /// The policy refused an operation on this absolute path.
+    Denied {
+        /// Why.
+        denial: Denial,
+        /// What it was about.
+        path: Vec<u8>,
+    },
+    /// The program has been stopped by this signal.
+    Stopped(u8),
+    /// The program died of this signal. Its picoprocess ends next.
+    Killed(u8),
+    /// What one picoprocess has counted since it last reported.
+    Stats(Stats),
+    /// The libOS met a bug of its own, described here. The picoprocess ends next.
+    Panicked(String),
+}
+
+/// Why a program never ran.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StartProblem {
+    /// There is no such program.
+    NotFound,
+    /// The interpreter that the program names isn't there.
+    InterpreterNotFound,
+    /// The file can't be run, for this reason, in words that follow its name.
+    NotExecutable(String),
+    /// The working directory can't be entered, for this reason.
+    BadDirectory(String),
+}
+
+/// Why the policy refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Denial {
+    /// A change to a read-only mount.
+    ReadOnly,
+    /// A lookup outside every mount. The host may or may not have such a file.
+    Hidden,
+    /// A change outside every mount.
+    HiddenWrite,
+}
+
+/// Counts for `--stats`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stats {
+    /// Calls that came from a patched C library.
+    pub patched: u64,
+    /// Calls that came from a rewritten site.
+    pub rewritten: u64,
+    /// Calls that trapped.
+    pub trapped: u64,
+    /// Calls, by name.
+    pub syscalls: Vec<(String, u64)>,
+}
+
+/// From the launcher to the first picoprocess.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    /// Send this signal to the program.
+    Signal(u8),
+    /// The caller's terminal raised this signal: send it to the foreground process group.
+    TerminalSignal(u8),
+}
