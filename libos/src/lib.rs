@@ -1,0 +1,3 @@
+//! Graphene's library OS.
+
+#![no_std]

@@ -1,0 +1,1 @@
+//! Runs unmodified Linux programs in a sandbox, on a library OS.
