@@ -1,0 +1,333 @@
+//! PID 1's side of the protocol: its links, and what each message leads to.
+
+mod calls;
+mod ids;
+mod lifecycle;
+mod recovery;
+mod sessions;
+mod signals;
+mod table;
+
+use crate::frame::Inbox;
+use crate::record::SIGKILL;
+use crate::relation::Relation;
+use crate::wire::{Bulletin, Down, Edition, Notice, Up};
+use crate::*;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::vec::Vec;
+use calls::{Origin, Relay};
+use serde::{Deserialize, Serialize};
+use table::{Home, Table};
+
+/// The time between calls of [`Leader::tick`].
+pub const TICK_NANOSECONDS: u64 = 500_000_000;
+
+/// The horizon is kept between one and two of these ahead of the IDs given out.
+const HORIZON_STRIDE: u64 = 8192;
+
+/// Names the leader's connection to one member. It is never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LinkId(pub u64);
+
+impl LinkId {
+    /// The link to the member that the first leader was taken from.
+    pub const FIRST: Self = Self(0);
+}
+
+/// What the leader's driver must do. None follows the `Close` of its link.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Output<H> {
+    /// Start reading from a new member.
+    Stream {
+        /// The new link.
+        link: LinkId,
+        /// Its stream.
+        stream: H,
+    },
+    /// Keep a member's picoprocess, to ring and to kill.
+    Process {
+        /// Its link.
+        link: LinkId,
+        /// The picoprocess.
+        process: H,
+    },
+    /// Write to a member, without blocking.
+    Send {
+        /// Its link.
+        link: LinkId,
+        /// What to write.
+        packet: Packet<H>,
+        /// Whether to ring its doorbell afterwards.
+        ring: bool,
+    },
+    /// End the picoprocess through the host. Go on reading its stream to the end.
+    Kill(LinkId),
+    /// Drop the link's stream and process.
+    Close(LinkId),
+}
+
+impl<H> Output<H> {
+    /// The link that it is about.
+    pub fn link(&self) -> LinkId {
+        match *self {
+            Self::Stream { link, .. } | Self::Process { link, .. } | Self::Send { link, .. } => link,
+            Self::Kill(link) | Self::Close(link) => link,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Link<H> {
+    inbox: Inbox<H>,
+    /// Its living processes, oldest first.
+    hosted: Vec<Pid>,
+    identity: Option<u64>,
+    /// False from [`Leader::accept`] until it has rejoined.
+    joined: bool,
+}
+
+impl<H> Link<H> {
+    fn new(joined: bool) -> Self {
+        Self { inbox: Inbox::default(), hosted: Vec::new(), identity: None, joined }
+    }
+}
+
+/// The keeper of the sandbox's namespaces. The crate's documentation shows how to drive it.
+#[derive(Serialize, Deserialize)]
+pub struct Leader<H> {
+    links: BTreeMap<LinkId, Link<H>>,
+    next_link: u64,
+    identities: BTreeMap<u64, LinkId>,
+    outputs: VecDeque<Output<H>>,
+    bulletin: Bulletin,
+    ids: ids::Ids,
+    table: Table,
+    homes: BTreeMap<Pid, Home>,
+    /// Who waits for each process to end.
+    watchers: Relation<Pid, Pid>,
+    terminals: BTreeMap<TerminalId, Terminal>,
+    /// Who is told of each terminal's foreground group.
+    followers: Relation<TerminalId, Pid>,
+    relays: BTreeMap<Question, Relay>,
+    next_question: u64,
+    recovery: Option<recovery::Recovery<H>>,
+}
+
+impl<H: Clone> Leader<H> {
+    fn empty() -> Self {
+        Self {
+            links: BTreeMap::new(),
+            next_link: LinkId::FIRST.0,
+            identities: BTreeMap::new(),
+            outputs: VecDeque::new(),
+            bulletin: Bulletin::default(),
+            ids: ids::Ids::default(),
+            table: Table::default(),
+            homes: BTreeMap::new(),
+            watchers: Relation::default(),
+            terminals: BTreeMap::new(),
+            followers: Relation::default(),
+            relays: BTreeMap::new(),
+            next_question: 0,
+            recovery: None,
+        }
+    }
+
+    /// The leader of a new sandbox, whose only process is `first`.
+    pub(crate) fn founded_by(first: Record) -> Self {
+        let mut leader = Self::empty();
+        let link = leader.open_link(true);
+        leader.bulletin = Bulletin { first: first.pid, horizon: 2 * HORIZON_STRIDE, ..Bulletin::default() };
+        leader.ids.cursor = u64::from(first.pid) + 1;
+        leader.table.put(Record::init());
+        leader.table.put(first);
+        leader.settle(first.pid, Home::new(link));
+        leader.terminals.insert(0, Terminal { session: first.session, foreground: first.group });
+        leader.followers.insert(0, first.pid);
+        leader
+    }
+
+    pub(crate) fn bulletin(&self) -> &Bulletin {
+        &self.bulletin
+    }
+
+    /// Names a new connection to the well-known pipe.
+    pub fn accept(&mut self) -> LinkId {
+        self.open_link(false)
+    }
+
+    /// Records the host's identity for a member's picoprocess, for [`Call::Identify`].
+    pub fn identify(&mut self, link: LinkId, identity: u64) {
+        if let Some(entry) = self.links.get_mut(&link) {
+            entry.identity = Some(identity);
+            self.identities.insert(identity, link);
+        }
+    }
+
+    /// Takes in what was read from a link. If it is malformed, that member is killed and closed.
+    pub fn receive(&mut self, link: LinkId, bytes: &[u8], handles: impl IntoIterator<Item = H>) {
+        let Some(entry) = self.links.get_mut(&link) else { return };
+        entry.inbox.push(bytes, handles);
+        while let Some(message) = self.links.get_mut(&link).and_then(|entry| entry.inbox.next().transpose()) {
+            match message {
+                Ok((message, handles)) => self.handle(link, message, handles),
+                Err(Malformed) => self.expel(link),
+            }
+        }
+    }
+
+    /// Notes the end of a link's stream. The processes still there have died of SIGKILL.
+    pub fn disconnected(&mut self, link: LinkId) {
+        if let Some(recovery) = &mut self.recovery {
+            // What it sent before its end still counts, so it is buried only after that is handled.
+            if self.links.remove(&link).is_some() {
+                recovery.defer_end(link);
+                self.outputs.push_back(Output::Close(link));
+            }
+            return;
+        }
+        self.outputs.extend(self.links.contains_key(&link).then_some(Output::Close(link)));
+        self.bury(link);
+    }
+
+    /// Whether [`tick`](Self::tick) has anything to count. While it is false, the driver needs no timer.
+    pub fn wants_ticks(&self) -> bool {
+        self.recovery.is_some() || !self.relays.is_empty()
+    }
+
+    /// Notes that [`TICK_NANOSECONDS`] have passed, however busy the streams were.
+    pub fn tick(&mut self) {
+        self.age_relays();
+        self.age_recovery();
+    }
+
+    /// The next thing to do.
+    pub fn next_output(&mut self) -> Option<Output<H>> {
+        self.outputs.pop_front()
+    }
+
+    pub(crate) fn handle(&mut self, link: LinkId, message: Up, handles: Vec<H>) {
+        let Some(entry) = self.links.get(&link) else { return };
+        let outcome = match (entry.joined, message, &mut self.recovery) {
+            (false, Up::Rejoin(memory), _) => self.rejoin(link, memory, handles),
+            (false, ..) => Err(Malformed),
+            (true, message, Some(recovery)) => return recovery.defer(link, message, handles),
+            (true, message, None) => self.dispatch(link, message, handles),
+        };
+        if outcome.is_err() {
+            self.expel(link);
+        }
+    }
+
+    fn dispatch(&mut self, link: LinkId, message: Up, handles: Vec<H>) -> Result<(), Malformed> {
+        match message {
+            Up::Born { creator, seen, sibling, record, edition } => {
+                let creator = self.resident(link, creator)?;
+                if self.ids.holder(record.pid) != Some(link) || self.table.uses(record.pid) {
+                    return Err(Malformed);
+                }
+                let home = if handles.is_empty() { link } else { self.adopt_link(handles, edition)? };
+                self.born(creator, seen, sibling, record, home);
+            }
+            Up::Moved { pid, seen, edition } => {
+                self.resident(link, pid)?;
+                let home = self.adopt_link(handles, edition)?;
+                self.moved(pid, seen, home);
+            }
+            Up::Updated { pid, profile, execed } => self.updated(self.resident(link, pid)?, profile, execed),
+            Up::Changed { pid, state, usage } => self.change(Record { usage, ..self.resident(link, pid)? }, state),
+            Up::Reaped { pid, child } => self.reaped(self.resident(link, pid)?, child),
+            Up::Watch { pid, watched, on } => self.watch(self.resident(link, pid)?.pid, watched, on),
+            Up::Seen { pid, seen } => {
+                self.resident(link, pid)?;
+                self.homes.entry(pid).and_modify(|home| home.acknowledge(seen));
+            }
+            Up::WantIds { count, spent } => self.grant_ids(link, count, spent),
+            Up::Call { pid, ticket, call } => {
+                self.resident(link, pid)?;
+                self.call(Origin { link, pid, ticket }, call);
+            }
+            Up::Cancel(ticket) => self.cancel(link, ticket),
+            Up::Answer(question, answer) => self.answered(question, answer),
+            Up::Located(question, pid) => self.located(question, pid),
+            Up::Rejoin(_) => return Err(Malformed),
+        }
+        Ok(())
+    }
+
+    /// The record of a process that `link` speaks for.
+    fn resident(&self, link: LinkId, pid: Pid) -> Result<Record, Malformed> {
+        self.homes.get(&pid).filter(|home| home.link == link).and(self.table.get(pid)).ok_or(Malformed)
+    }
+
+    fn open_link(&mut self, joined: bool) -> LinkId {
+        let link = LinkId(self.next_link);
+        self.next_link += 1;
+        self.links.insert(link, Link::new(joined));
+        link
+    }
+
+    /// Opens a link from a stream and a process, to a member that has this edition of the bulletin.
+    fn adopt_link(&mut self, handles: Vec<H>, edition: Edition) -> Result<LinkId, Malformed> {
+        let [stream, process] = <[H; 2]>::try_from(handles).map_err(|_| Malformed)?;
+        let link = self.open_link(true);
+        self.outputs.extend([Output::Stream { link, stream }, Output::Process { link, process }]);
+        if edition != self.bulletin.edition {
+            self.send(link, &Down::Bulletin(self.bulletin.clone()), true);
+        }
+        Ok(link)
+    }
+
+    fn expel(&mut self, link: LinkId) {
+        self.outputs.extend(self.links.contains_key(&link).then_some(Output::Kill(link)));
+        self.disconnected(link);
+    }
+
+    /// Forgets a link, and ends what lived there.
+    fn bury(&mut self, link: LinkId) {
+        let Some(entry) = self.links.remove(&link) else { return };
+        if let Some(identity) = entry.identity.filter(|identity| self.identities.get(identity) == Some(&link)) {
+            self.identities.remove(&identity);
+        }
+        self.ids.release_all(link);
+        for pid in entry.hosted {
+            if let Some(record) = self.table.get(pid) {
+                self.change(record, State::Killed(SIGKILL));
+            }
+        }
+        self.abandon_relays_to(link);
+    }
+
+    fn grant_ids(&mut self, link: LinkId, count: u32, spent: Vec<Pid>) {
+        spent.into_iter().for_each(|start| self.ids.release(link, start));
+        let batch = self.ids.allocate(link, count, |id| self.table.uses(id));
+        if self.ids.cursor.saturating_add(HORIZON_STRIDE) > self.bulletin.horizon {
+            self.publish(false);
+        }
+        self.send(link, &Down::Ids(batch), false);
+    }
+
+    /// Sends everyone a new edition of the bulletin.
+    fn publish(&mut self, ring: bool) {
+        self.bulletin.horizon = self.ids.cursor.saturating_add(2 * HORIZON_STRIDE);
+        self.bulletin.edition.revision = self.bulletin.edition.revision.wrapping_add(1);
+        let message = Down::Bulletin(self.bulletin.clone());
+        for (&link, _) in self.links.iter().filter(|(_, entry)| entry.joined) {
+            self.outputs.push_back(Output::Send { link, packet: Packet::new(&message, Vec::new()), ring });
+        }
+    }
+
+    fn send(&mut self, link: LinkId, message: &Down, ring: bool) {
+        if self.links.contains_key(&link) {
+            self.outputs.push_back(Output::Send { link, packet: Packet::new(message, Vec::new()), ring });
+        }
+    }
+
+    /// Sends a notice to a process, if it lives.
+    fn tell(&mut self, pid: Pid, notice: Notice) {
+        let Some(home) = self.homes.get_mut(&pid) else { return };
+        home.unseen.push_back(notice.clone());
+        let link = home.link;
+        self.send(link, &Down::Notice(pid, notice), true);
+    }
+}
