@@ -1,1 +1,21 @@
-//! Runs unmodified Linux programs in a sandbox, on a library OS.
+//! Graphene's commands: they turn flags and a manifest into a policy, run a sandbox under it, and explain its end.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code, reason = "reads and sets process state that the standard library doesn't reach")]
+mod caller;
+pub mod commands;
+mod error;
+mod manifest;
+mod paths;
+mod policy;
+mod report;
+mod text;
+
+/// The libOS's ELF image. It starts on a page, so that it can be mapped straight from this executable.
+pub static LIBOS: &[u8] = {
+    #[repr(C, align(4096))]
+    struct PageAligned<Bytes: ?Sized>(Bytes);
+    static IMAGE: &PageAligned<[u8]> = &PageAligned(*include_bytes!(env!("GRAPHENE_LIBOS")));
+    &IMAGE.0
+};

@@ -1,0 +1,84 @@
+//! `graphene check`: a manifest's policy, in plain words.
+
+use crate::caller::Caller;
+use crate::error::{Result, fail};
+use crate::manifest::Manifest;
+use crate::paths;
+use crate::policy::{Node, Policy, Request};
+use crate::text::{quote, show};
+use pal_abi::launch::MountKind;
+use std::ffi::OsStr;
+use std::path::Path;
+
+/// Longer guest paths don't widen the column.
+const MAX_COLUMN: usize = 32;
+
+pub fn run(file: &OsStr) -> Result<()> {
+    let manifest = Manifest::load(&paths::host(file)?)?;
+    let passed = manifest.app.pass_env.clone();
+    let set: Vec<_> = manifest.app.env.iter().map(|(name, value)| format!("{}={}", show(name), quote(value))).collect();
+    let policy = Policy::compile(Request { manifest: Some(manifest), ..Request::default() }, &Caller::capture())?;
+
+    // A tmpfs starts empty, so the launcher knows all that is there.
+    if policy.directory_is_chosen && !policy.tree.has(&policy.directory) {
+        fail!("{}: `cwd` is {}, which the guest can't see; mount it", show(file), show(&policy.directory));
+    }
+    let program = match &policy.program {
+        Some(program) => {
+            let command: Vec<_> = policy.arguments.iter().map(quote).collect();
+            let warning = if can_find(program, &policy) { "" } else { "   (warning: not found in the sandbox)" };
+            format!("{}{warning}", command.join(" "))
+        }
+        None => "the one named on the command line".into(),
+    };
+    let directory = match policy.directory_is_chosen {
+        true => show(&policy.directory),
+        false => "the caller's directory if the guest can see it, else /".into(),
+    };
+    let passed: Vec<_> =
+        ["PATH", "TERM", "TZ", "LANG", "LC_*"].iter().map(show).chain(passed.iter().map(show)).collect();
+
+    let mut lines = vec![
+        format!("{} is valid.\n", show(file)),
+        format!("Program      {program}"),
+        format!("Starts in    {directory}"),
+        format!(
+            "Runs as      uid {}, gid {}, on {}",
+            policy.uid,
+            policy.gid,
+            show(paths::from_bytes(&policy.hostname))
+        ),
+        format!("Environment  the caller's {}", passed.join(", ")),
+        format!("             HOME={}", quote(&policy.environment[OsStr::new("HOME")])),
+    ];
+    lines.extend(set.iter().filter(|line| !line.starts_with("HOME=")).map(|line| format!("             {line}")));
+    lines.push("Network      none of the host's\n\nFiles".into());
+    let width = policy.tree.iter().map(|(path, _)| show(path).chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
+    lines.extend(policy.tree.iter().map(|(path, node)| format!("  {:width$}  {}", show(path), describe(path, node))));
+    lines.push("No other file of the host's is visible.\n".into());
+    super::print(&lines.join("\n"))
+}
+
+fn can_find(program: &Path, policy: &Policy) -> bool {
+    if program.as_os_str().as_encoded_bytes().contains(&b'/') {
+        return policy.tree.has(&policy.directory.join(program));
+    }
+    policy.search_path().any(|directory| policy.tree.has(&policy.directory.join(directory).join(program)))
+}
+
+fn describe(path: &Path, node: &Node) -> String {
+    match &node.kind {
+        MountKind::Host { writable, cached } => {
+            let mut words = vec![if *writable { "read and write" } else { "read-only" }.to_owned()];
+            if let Some(source) = &node.source {
+                words.extend((source.path != path).then(|| format!("the host's {}", show(&source.path))));
+                words.extend(source.unprivileged.then(|| "without root's privileges".into()));
+            }
+            words.extend(cached.then(|| "cached".into()));
+            words.join(", ")
+        }
+        MountKind::Private { .. } => "private: writable, starts empty, and ends with the run".into(),
+        MountKind::Symlink(text) => format!("a link to {}", show(paths::from_bytes(text))),
+        MountKind::Proc | MountKind::Sys | MountKind::Dev => "the sandbox's own".into(),
+    }
+}

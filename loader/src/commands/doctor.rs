@@ -1,0 +1,42 @@
+//! `graphene doctor`: what this host offers.
+
+use crate::error::{Result, fail};
+use crate::text::show;
+use linux_sandbox::Finding;
+use std::path::Path;
+
+pub fn run() -> Result<()> {
+    let mut findings = linux_sandbox::probe();
+    findings.push(sgx());
+    let width = findings.iter().map(|finding| finding.feature.len()).max().unwrap_or(0);
+    let mut lines = vec!["This host".to_owned()];
+    for finding in &findings {
+        lines.push(format!("  {:width$}  {}", finding.feature, show(&finding.detail)));
+        lines.extend(finding.advice.iter().map(|advice| format!("  {:width$}  -> {}", "", show(advice))));
+    }
+
+    let calls = linux_sandbox::allowed_host_calls();
+    let width = calls.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    lines.push(format!("\nA sandboxed process may make {} host system calls", calls.len()));
+    lines.extend(calls.iter().map(|(name, reason)| format!("  {name:width$}  {reason}")));
+
+    let missing: Vec<_> = findings.iter().filter(|finding| finding.fatal).map(|finding| finding.feature).collect();
+    lines.push(if missing.is_empty() { "\nThis host can run Graphene's sandbox.\n" } else { "" }.into());
+    super::print(&lines.join("\n"))?;
+    if !missing.is_empty() {
+        fail!("no sandbox can start on this host without {}; see the advice above", missing.join(" and "));
+    }
+    Ok(())
+}
+
+fn sgx() -> Finding {
+    let has_flag = |info: String| info.split_whitespace().any(|word| word == "sgx");
+    let state = if Path::new("/dev/sgx_enclave").exists() {
+        "present (/dev/sgx_enclave)"
+    } else if std::fs::read_to_string("/proc/cpuinfo").is_ok_and(has_flag) {
+        "the processor has it, but there is no /dev/sgx_enclave"
+    } else {
+        "absent"
+    };
+    Finding { feature: "SGX", detail: format!("{state}; this version doesn't use it"), advice: None, fatal: false }
+}

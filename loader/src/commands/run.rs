@@ -1,0 +1,65 @@
+//! `graphene-run`.
+
+use super::options::{Destination, Options};
+use crate::caller::{self, Caller};
+use crate::error::{Error, Result, reason};
+use crate::manifest::Manifest;
+use crate::policy::{Policy, Request};
+use crate::report::Reports;
+use crate::text::{say, show};
+use linux_sandbox::{Ending, Plan};
+use pal_abi::launch::Config;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+/// Runs the command, and gives its exit status. The process must be as the caller left it.
+pub fn main() -> u8 {
+    caller::hold_closed_streams();
+    let caller = Caller::capture();
+    caller::ignore_broken_pipes();
+    super::exit_status(run(&caller).map(|ending| match ending {
+        Ending::Exited(status) => status,
+        Ending::Killed(signal) => caller::die_of(signal),
+    }))
+}
+
+fn run(caller: &Caller) -> Result<Ending> {
+    let words: Vec<_> = std::env::args_os().collect();
+    let Some(options) = Options::parse(&words)? else { return Ok(Ending::Exited(0)) };
+    let manifest = options.manifest.as_deref().map(Manifest::load).transpose()?;
+    let request = Request { manifest, command: options.command, mounts: options.mounts, variables: options.variables };
+    let policy = Policy::compile(request, caller)?;
+    let config = policy.config(caller)?;
+
+    // These come last, so that a mistake above truncates nothing.
+    let trace = options.trace.map(|destination| open(&destination, "--trace")).transpose()?;
+    let stats = options.stats.map(|destination| open(&destination, "--stats")).transpose()?;
+    let plan = Plan {
+        config: Config { trace: trace.is_some(), stats: stats.is_some(), rewrite: options.rewrite, ..config },
+        sources: policy.sources(),
+        libos: crate::LIBOS,
+        trace: trace.map(Into::into),
+        basic: options.basic,
+    };
+    let mut reports = Reports::default();
+    let ending = linux_sandbox::run(plan, &mut |report| reports.record(report));
+    let ending = ending.map_err(|error| Error(error.to_string()))?;
+
+    let stats_written =
+        stats.map_or(Ok(()), |mut file| file.write_all(format!("{}\n", reports.stats.to_json()).as_bytes()));
+    let (ending, messages) = reports.conclude(ending, &policy);
+    messages.iter().for_each(|message| say(message));
+    stats_written.map_err(|error| Error(format!("--stats: can't write the counts: {}", reason(&error))))?;
+    Ok(ending)
+}
+
+fn open(destination: &Destination, flag: &str) -> Result<File> {
+    let (file, name) = match destination {
+        Destination::StandardError => {
+            (io::stderr().as_fd().try_clone_to_owned().map(File::from), "standard error".into())
+        }
+        Destination::File(path) => (File::create(path), show(path)),
+    };
+    file.map_err(|error| Error(format!("{flag}: can't write to {name}: {}", reason(&error))))
+}

@@ -1,0 +1,48 @@
+//! `graphene`: the commands around the launcher.
+
+use super::{check, doctor};
+use crate::error::Result;
+use clap::{Arg, Command, value_parser};
+use std::ffi::OsString;
+
+#[rustfmt::skip]
+const LATER: [&str; 16] = [
+    "init", "import", "compat", "ps", "exec", "kill", "checkpoint", "restore", "keygen", "sign", "inspect", "encrypt",
+    "decrypt", "verify", "provision", "pack",
+];
+
+const EPILOGUE: &str = "\
+Examples:
+  graphene doctor           see whether this host can run a sandbox
+  graphene check app.toml   see what a manifest allows
+
+To run a program, use graphene-run.";
+
+fn grammar() -> Command {
+    let manifest = Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The manifest");
+    Command::new("graphene")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Checks manifests and hosts for Graphene, a library OS")
+        .after_help(EPILOGUE)
+        .subcommand_required(true)
+        .subcommand(
+            Command::new("check").about("Validate a manifest, and print its policy in plain words").arg(manifest),
+        )
+        .subcommand(Command::new("doctor").about("Say what this host offers, and what to do about what it lacks"))
+}
+
+/// Runs the command, and gives its exit status.
+pub fn main() -> u8 {
+    super::exit_status(run())
+}
+
+fn run() -> Result<u8> {
+    let words: Vec<_> = std::env::args_os().collect();
+    let Some(matches) = super::parse(grammar(), &words, &LATER)? else { return Ok(0) };
+    match matches.subcommand() {
+        Some(("check", matches)) => check::run(matches.get_one::<OsString>("FILE").expect("it is required"))?,
+        Some(("doctor", _)) => doctor::run()?,
+        _ => unreachable!("the grammar has no other subcommand"),
+    }
+    Ok(0)
+}

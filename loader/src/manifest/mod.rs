@@ -1,0 +1,147 @@
+//! The manifest: a TOML file that says what to run and what it may see. docs/manifest.md is its reference.
+
+mod reader;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use crate::error::Result;
+use crate::paths;
+use crate::policy::{Grant, MAX_MOUNTS, Origin, Shown};
+use crate::text::excerpt;
+use reader::{Schema, Table, Value};
+use source::Source;
+use std::path::{Path, PathBuf};
+
+/// The most arguments, or variables, that a manifest may list.
+const MAX_STRINGS: usize = 65_536;
+const MAX_HOSTNAME: usize = 64;
+
+const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs"], later: &["net", "limits", "sgx"] };
+const APP: Schema = Schema {
+    name: "[app]",
+    keys: &["program", "args", "cwd", "env", "pass_env", "uid", "gid", "hostname"],
+    later: &["libc"],
+};
+const FS: Schema = Schema { name: "[fs]", keys: &["system", "mounts"], later: &[] };
+const MOUNT: Schema = Schema {
+    name: "a mount",
+    keys: &["path", "host", "access", "cache", "type"],
+    later: &["key", "ioctls", "trusted"],
+};
+const SCHEMAS: [&Schema; 4] = [&TOP, &APP, &FS, &MOUNT];
+
+/// A manifest whose values are well formed. Whether its host paths exist is the policy's concern.
+#[derive(Debug)]
+pub struct Manifest {
+    /// Where its relative host paths start.
+    pub folder: PathBuf,
+    pub app: App,
+    /// Whether the system directories are shown.
+    pub system: bool,
+    pub mounts: Vec<Grant>,
+}
+
+/// The `[app]` table.
+#[derive(Debug, Default)]
+pub struct App {
+    pub program: Option<PathBuf>,
+    pub args: Vec<String>,
+    pub cwd: Option<PathBuf>,
+    pub env: Vec<(String, String)>,
+    pub pass_env: Vec<String>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub hostname: Option<String>,
+}
+
+impl Default for Manifest {
+    fn default() -> Self {
+        Self { folder: PathBuf::new(), app: App::default(), system: true, mounts: Vec::new() }
+    }
+}
+
+impl Manifest {
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::parse(&Source::read(path)?, path.parent().unwrap_or(path))
+    }
+
+    fn parse(source: &Source, folder: &Path) -> Result<Self> {
+        let document = source.parse()?;
+        let root = Value::root(source, &document);
+        // The version comes first: a later one explains any unknown key.
+        if let Some(version) = root.entries()?.find(|entry| entry.key == "version")
+            && version.integer()? != 1
+        {
+            return Err(version.error("this Graphene reads only `version = 1`"));
+        }
+        let top = root.table(&TOP)?;
+        let mut manifest = Self { folder: folder.to_owned(), ..Self::default() };
+        if let Some(table) = top.read("app", |value| value.table(&APP))? {
+            manifest.app = app(&table)?;
+        }
+        if let Some(table) = top.read("fs", |value| value.table(&FS))? {
+            manifest.system = table.read("system", Value::boolean)?.unwrap_or(true);
+            manifest.mounts = table.list("mounts", MAX_MOUNTS, |value| mount(value, folder))?;
+        }
+        Ok(manifest)
+    }
+}
+
+fn app(table: &Table) -> Result<App> {
+    let text = |value: Value| value.string().map(str::to_owned);
+    Ok(App {
+        program: table.read("program", |value| value.path(paths::host))?,
+        args: table.list("args", MAX_STRINGS, text)?,
+        cwd: table.read("cwd", |value| value.path(paths::guest))?,
+        env: table.read("env", environment)?.unwrap_or_default(),
+        pass_env: table.list("pass_env", MAX_STRINGS, |value| variable_name(value.string()?, value))?,
+        uid: table.read("uid", id)?,
+        gid: table.read("gid", id)?,
+        hostname: table.read("hostname", |value| match text(value)? {
+            name if (1..=MAX_HOSTNAME).contains(&name.len()) => Ok(name),
+            _ => Err(value.error(format!("`hostname` must have 1 to {MAX_HOSTNAME} bytes"))),
+        })?,
+    })
+}
+
+fn environment(table: Value) -> Result<Vec<(String, String)>> {
+    let entries = table.entries()?;
+    table.check_count(entries.len(), MAX_STRINGS)?;
+    entries.map(|entry| Ok((variable_name(entry.key, entry)?, entry.string()?.to_owned()))).collect()
+}
+
+fn variable_name(name: &str, place: Value) -> Result<String> {
+    if name.is_empty() || name.contains(['=', '\0']) {
+        let name = excerpt(name);
+        return Err(place.error(format!("`{name}` can't name a variable; set one with env = {{ NAME = \"value\" }}")));
+    }
+    Ok(name.to_owned())
+}
+
+fn id(value: Value) -> Result<u32> {
+    // Linux keeps the last number to mean "no change".
+    let id = u32::try_from(value.integer()?).ok().filter(|&id| id != u32::MAX);
+    id.ok_or_else(|| value.error(format!("`{}` must be between 0 and {}", value.key, u32::MAX - 1)))
+}
+
+fn mount(value: Value, folder: &Path) -> Result<Grant> {
+    let table = value.table(&MOUNT)?;
+    let guest = table.read("path", |value| value.path(paths::guest))?;
+    let access = table.read("access", |value| value.choice(&["ro", "rw"], &[]))?;
+    let cached = table.read("cache", Value::boolean)?.unwrap_or(false);
+    let host = table.read("host", |value| value.path(paths::host))?;
+    let is_tmpfs = table.read("type", |value| value.choice(&["tmpfs"], &["encrypted", "device"]))?.is_some();
+    let writable = access == Some("rw");
+    let shown = match host {
+        Some(_) if is_tmpfs => Err("a tmpfs starts empty, so it has no `host`; remove `host` or `type`"),
+        Some(_) if cached && writable => Err("a writable mount can't be cached; remove `cache` or `access`"),
+        Some(host) => Ok(Shown::Host { path: folder.join(host), writable, cached }),
+        None if !is_tmpfs => Err("this mount needs `host = \"...\"`, or `type = \"tmpfs\"`"),
+        None if guest.is_none() => Err("a tmpfs needs a `path`"),
+        None if cached || access == Some("ro") => Err("a tmpfs is always writable; remove `access` and `cache`"),
+        None => Ok(Shown::Tmpfs),
+    };
+    let shown = shown.map_err(|problem| value.error(problem))?;
+    Ok(Grant { guest, shown, origin: Origin::Manifest(value.place()) })
+}

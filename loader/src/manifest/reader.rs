@@ -1,0 +1,138 @@
+//! Typed access to a parsed manifest. Each error has its line and, for a misspelling, the nearest valid one.
+
+use super::SCHEMAS;
+use super::source::Source;
+use crate::error::{Error, Result};
+use crate::text::{excerpt, nearest};
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use toml::Spanned;
+use toml::de::DeValue;
+
+/// The keys that a table may have.
+pub struct Schema {
+    pub name: &'static str,
+    pub keys: &'static [&'static str],
+    /// Keys of features that this version lacks. Ignoring one could drop a restriction, so each is refused by name.
+    pub later: &'static [&'static str],
+}
+
+/// A value, with its key and its place.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    pub key: &'a str,
+    is_item: bool,
+    value: &'a Spanned<DeValue<'a>>,
+    source: &'a Source,
+}
+
+/// A table whose keys are all known.
+pub struct Table<'a>(Vec<Value<'a>>);
+
+impl<'a> Value<'a> {
+    pub fn root(source: &'a Source, value: &'a Spanned<DeValue<'a>>) -> Self {
+        Self { key: "", is_item: false, value, source }
+    }
+
+    pub fn place(self) -> String {
+        self.source.place(self.value.span().start)
+    }
+
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error(message.into()).at(self.place())
+    }
+
+    fn mistyped(self, wanted: &str) -> Error {
+        let each = if self.is_item { "each item of " } else { "" };
+        let found = self.value.get_ref().type_str();
+        let article = if found.starts_with(['a', 'i']) { "an" } else { "a" };
+        self.error(format!("{each}`{}` must be {wanted}, not {article} {found}", excerpt(self.key)))
+    }
+
+    pub fn boolean(self) -> Result<bool> {
+        self.value.get_ref().as_bool().ok_or_else(|| self.mistyped("true or false"))
+    }
+
+    pub fn integer(self) -> Result<i64> {
+        let integer = self.value.get_ref().as_integer().ok_or_else(|| self.mistyped("a whole number"))?;
+        i64::from_str_radix(integer.as_str(), integer.radix())
+            .map_err(|_| self.error(format!("`{}` is too large a number", self.key)))
+    }
+
+    pub fn string(self) -> Result<&'a str> {
+        let text = self.value.get_ref().as_str().ok_or_else(|| self.mistyped("a string in quotes"))?;
+        if text.contains('\0') {
+            return Err(self.error(format!("`{}` has a NUL character, which Linux can't pass on", excerpt(self.key))));
+        }
+        Ok(text)
+    }
+
+    pub fn path(self, parse: fn(&OsStr) -> Result<PathBuf>) -> Result<PathBuf> {
+        parse(self.string()?.as_ref()).map_err(|error| error.at(self.place()))
+    }
+
+    /// One of `choices`. Those in `later` belong to features that this version lacks.
+    pub fn choice(self, choices: &[&str], later: &[&str]) -> Result<&'a str> {
+        let (key, text) = (self.key, self.string()?);
+        if choices.contains(&text) {
+            Ok(text)
+        } else if later.contains(&text) {
+            Err(self.error(format!("this version of Graphene doesn't support `{key} = \"{text}\"`")))
+        } else {
+            Err(self.error(format!("`{key}` can't be \"{}\"; use \"{}\"", excerpt(text), choices.join("\" or \""))))
+        }
+    }
+
+    pub fn check_count(self, count: usize, limit: usize) -> Result<()> {
+        if count > limit {
+            return Err(self.error(format!("`{}` has {count} entries, and the limit is {limit}", self.key)));
+        }
+        Ok(())
+    }
+
+    /// The entries of a table that may have any keys.
+    pub fn entries(self) -> Result<impl ExactSizeIterator<Item = Self>> {
+        let table = self.value.get_ref().as_table().ok_or_else(|| self.mistyped("a table, { key = value }"))?;
+        Ok(table.iter().map(move |(key, value)| Self { key: key.get_ref(), is_item: false, value, ..self }))
+    }
+
+    pub fn table(self, schema: &Schema) -> Result<Table<'a>> {
+        let unknown = self.entries()?.filter(|entry| !schema.keys.contains(&entry.key));
+        match unknown.min_by_key(|entry| entry.value.span().start) {
+            Some(entry) => Err(entry.error(schema.explain_unknown(entry.key))),
+            None => Ok(Table(self.entries()?.collect())),
+        }
+    }
+}
+
+impl<'a> Table<'a> {
+    pub fn read<T>(&self, key: &str, convert: impl FnOnce(Value<'a>) -> Result<T>) -> Result<Option<T>> {
+        self.0.iter().copied().find(|entry| entry.key == key).map(convert).transpose()
+    }
+
+    /// The items of an array, which is empty if it is missing.
+    pub fn list<T>(&self, key: &str, limit: usize, convert: impl Fn(Value<'a>) -> Result<T>) -> Result<Vec<T>> {
+        let items = self.read(key, |list| {
+            let items = list.value.get_ref().as_array().ok_or_else(|| list.mistyped("an array, [...]"))?;
+            list.check_count(items.len(), limit)?;
+            items.iter().map(|value| convert(Value { is_item: true, value, ..list })).collect()
+        })?;
+        Ok(items.unwrap_or_default())
+    }
+}
+
+impl Schema {
+    fn explain_unknown(&self, key: &str) -> String {
+        if self.later.contains(&key) {
+            return format!("this version of Graphene doesn't support `{key}`; remove it");
+        }
+        let advice = if let Some(owner) = SCHEMAS.iter().find(|schema| schema.keys.contains(&key)) {
+            format!("it belongs in {}", owner.name)
+        } else if let Some(spelling) = nearest(key, self.keys) {
+            format!("did you mean `{spelling}`?")
+        } else {
+            format!("the keys there are {}", self.keys.join(", "))
+        };
+        format!("unknown key `{}` in {}; {advice}", excerpt(key), self.name)
+    }
+}

@@ -1,0 +1,158 @@
+//! Mounts that a user asks for.
+
+use super::{Node, Tree};
+use crate::caller::Caller;
+use crate::error::{Error, Result, fail, reason};
+use crate::text::show;
+use pal_abi::launch::MountKind;
+use std::fmt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+/// The most mounts that a manifest and flags may ask for.
+pub const MAX_MOUNTS: usize = 512;
+
+/// A request for a mount.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    /// Where the guest sees it. By default that is where the host does.
+    pub guest: Option<PathBuf>,
+    pub shown: Shown,
+    pub origin: Origin,
+}
+
+/// What a [`Grant`] shows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Shown {
+    /// A host path, which may be relative to the caller's directory.
+    Host {
+        path: PathBuf,
+        writable: bool,
+        cached: bool,
+    },
+    Tmpfs,
+}
+
+/// Why a mount is there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// It mirrors the host's system directories or links, and gives way to any mount above it.
+    System,
+    /// Another part of the default policy. It gives way to a mount at the same path.
+    Default,
+    /// This `FILE:LINE` asked for it.
+    Manifest(String),
+    /// This flag did.
+    Flag(String),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::System | Self::Default => formatter.write_str("the default policy"),
+            Self::Manifest(place) | Self::Flag(place) => formatter.write_str(place),
+        }
+    }
+}
+
+/// A grant whose host side has been checked.
+struct Checked {
+    /// Absolute, but not yet canonical.
+    path: PathBuf,
+    at_own_path: bool,
+    node: Node,
+}
+
+/// Adds the manifest's grants and the flags', given in that order.
+pub fn add(tree: &mut Tree, grants: Vec<Grant>, caller: &Caller) -> Result<()> {
+    if grants.len() > MAX_MOUNTS {
+        fail!("there are {} mounts, and the limit is {MAX_MOUNTS}; mount a directory above some", grants.len());
+    }
+    let checked = grants.iter().map(|grant| check(grant, caller).map_err(|error| error.at(&grant.origin)));
+    let mut checked = checked.collect::<Result<Vec<_>>>()?;
+    // A mount decides what the paths beneath it mean, so upper ones go first.
+    checked.sort_by_cached_key(|grant| tree.resolve(&grant.path).map_or(0, |path| path.components().count()));
+    for grant in checked {
+        let origin = grant.node.origin.clone();
+        place(tree, grant).map_err(|error| error.at(origin))?;
+    }
+    Ok(())
+}
+
+fn check(grant: &Grant, caller: &Caller) -> Result<Checked> {
+    let origin = grant.origin.clone();
+    let (own_path, node) = match &grant.shown {
+        Shown::Tmpfs => (PathBuf::new(), Node::new(MountKind::Private { permissions: 0o1777 }, origin)),
+        Shown::Host { path, writable, cached } => {
+            let path = caller.directory.as_deref().unwrap_or(Path::new("")).join(path);
+            let node = Node::host(check_source(&path)?, *writable, *cached, origin);
+            (path, node)
+        }
+    };
+    Ok(Checked { at_own_path: grant.guest.is_none(), path: grant.guest.clone().unwrap_or(own_path), node })
+}
+
+/// The canonical form of a host path that can be mounted.
+fn check_source(path: &Path) -> Result<PathBuf> {
+    let name = show(path.components().collect::<PathBuf>());
+    let unusable = |error: std::io::Error| match error.kind() {
+        std::io::ErrorKind::NotFound => {
+            Error(format!("{name} doesn't exist on the host; create it, or correct the path"))
+        }
+        _ => Error(format!("can't mount {name}: {}", reason(&error))),
+    };
+    let source = path.canonicalize().map_err(unusable)?;
+    let kind = source.metadata().map_err(unusable)?.file_type();
+    if kind.is_char_device() || kind.is_block_device() {
+        fail!("{name} is a device, which this version of Graphene can't mount; the guest has a /dev of its own");
+    }
+    if source.starts_with("/proc") {
+        fail!("the host's /proc can't be mounted, as it leads out of the sandbox; the guest has one of its own");
+    }
+    Ok(source)
+}
+
+fn place(tree: &mut Tree, grant: Checked) -> Result<()> {
+    let path = if grant.at_own_path { tree.pave(tree.route(&grant.path)?) } else { tree.resolve(&grant.path)? };
+    if path.starts_with("/proc") || tree.get(&path).is_some_and(Node::is_synthetic) {
+        fail!("nothing can be mounted at {}, which Graphene provides; choose another guest path", show(&path));
+    }
+    if let Some(earlier) = tree.get(&path) {
+        let may_replace = match (&earlier.origin, &grant.node.origin) {
+            (Origin::System | Origin::Default, _) | (Origin::Manifest(_), Origin::Flag(_)) => true,
+            (Origin::Flag(_), Origin::Flag(_)) => earlier.source == grant.node.source,
+            _ => false,
+        };
+        if !may_replace {
+            fail!("{} is mounted twice, here and by {}; remove one", show(&path), earlier.origin);
+        }
+    }
+    tree.clear_system(&path);
+    tree.insert(path, grant.node);
+    Ok(())
+}
+
+/// Refuses mounts that no lookup could reach.
+pub fn check_reachable(tree: &Tree) -> Result<()> {
+    for (path, node) in tree.iter() {
+        let Some((above, upper)) = path.parent().and_then(|parent| tree.covering(parent)) else {
+            if path.parent().is_none() && node.source.as_ref().is_some_and(|source| !source.path.is_dir()) {
+                fail!("{}: only a directory can be mounted at /", node.origin);
+            }
+            continue;
+        };
+        let Some(source) = &upper.source else { continue };
+        // What the upper mount has on the way must be directories, or nothing.
+        let mut on_host = source.path.clone();
+        let mut in_guest = above.to_owned();
+        for name in path.strip_prefix(above).unwrap_or(path) {
+            if on_host.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()) {
+                let (path, in_guest, origin) = (show(path), show(in_guest), &upper.origin);
+                fail!("{}: {path} lies beneath {in_guest} (from {origin}), which isn't a directory", node.origin);
+            }
+            on_host.push(name);
+            in_guest.push(name);
+        }
+    }
+    Ok(())
+}

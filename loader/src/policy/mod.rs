@@ -1,0 +1,163 @@
+//! Compiles the defaults, a manifest and flags into one policy.
+
+mod defaults;
+mod environment;
+mod grants;
+mod program;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub use environment::Variable;
+pub use grants::{Grant, MAX_MOUNTS, Origin, Shown};
+pub use tree::{Node, Tree};
+
+use crate::caller::Caller;
+use crate::error::{Result, fail};
+use crate::manifest::Manifest;
+use crate::paths::to_bytes;
+use crate::text::{excerpt, show};
+use linux_sandbox::MountSource;
+use pal_abi::launch::{Config, Mount};
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::iter;
+use std::path::{Path, PathBuf};
+
+/// Linux's limit on one argument or variable, with its terminator.
+const MAX_STRING: usize = 128 << 10;
+/// Its limit on them all, with their pointers, however large the stack.
+const MAX_STRINGS_TOTAL: usize = 6 << 20;
+
+/// What a user asked for.
+#[derive(Debug, Default)]
+pub struct Request {
+    pub manifest: Option<Manifest>,
+    /// The program and its arguments, or nothing for the manifest's.
+    pub command: Vec<OsString>,
+    pub mounts: Vec<Grant>,
+    pub variables: Vec<Variable>,
+}
+
+/// What will run, and all that it can see.
+#[derive(Debug)]
+pub struct Policy {
+    /// A guest path or a name on `PATH`, if anything names a program.
+    pub program: Option<PathBuf>,
+    pub arguments: Vec<OsString>,
+    pub environment: BTreeMap<OsString, OsString>,
+    pub directory: PathBuf,
+    /// Whether the manifest chose `directory`.
+    pub directory_is_chosen: bool,
+    pub home: PathBuf,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub hostname: Vec<u8>,
+    pub tree: Tree,
+}
+
+impl Policy {
+    pub fn compile(request: Request, caller: &Caller) -> Result<Self> {
+        let has_manifest = request.manifest.is_some();
+        let Manifest { folder, app, system, mut mounts } = request.manifest.unwrap_or_default();
+        mounts.extend(request.mounts);
+
+        let mut tree = Tree::default();
+        defaults::add_own(&mut tree);
+        if system {
+            defaults::add_system(&mut tree, caller.uid != 0 || linux_sandbox::hides_root_files(Path::new("/etc")));
+        }
+        let home = defaults::add_home(&mut tree, caller);
+        grants::add(&mut tree, mounts, caller)?;
+        if !has_manifest {
+            defaults::add_current_directory(&mut tree, caller);
+        }
+
+        let here = caller.directory.as_deref().unwrap_or(Path::new("/"));
+        let (arguments, host_directory) = match &app.program {
+            Some(program) if request.command.is_empty() => {
+                (iter::once(program.into()).chain(app.args.iter().map(OsString::from)).collect(), here.join(folder))
+            }
+            _ => (request.command, here.to_owned()),
+        };
+        let typed = arguments.first().map(Path::new);
+        let located = typed.map(|typed| program::locate(&mut tree, typed, app.cwd.as_deref(), &host_directory));
+        let directory = app.cwd.clone().unwrap_or_else(|| if tree.has(here) { here.into() } else { "/".into() });
+        let program = typed.zip(located).map(|(typed, located)| program::spelling(&tree, typed, located, &directory));
+        grants::check_reachable(&tree)?;
+
+        let (uid, gid) = (app.uid.unwrap_or(caller.uid), app.gid.unwrap_or(caller.gid));
+        let policy = Self {
+            program,
+            arguments,
+            environment: environment::build(&app, &request.variables, caller, &home),
+            directory,
+            directory_is_chosen: app.cwd.is_some(),
+            home,
+            uid,
+            gid,
+            groups: if (uid, gid) == (caller.uid, caller.gid) { caller.groups.clone() } else { Vec::new() },
+            hostname: app.hostname.map_or_else(|| caller.hostname.clone(), String::into_bytes),
+            tree,
+        };
+        policy.check_sizes()?;
+        Ok(policy)
+    }
+
+    fn variables(&self) -> impl Iterator<Item = OsString> {
+        self.environment.iter().map(|(name, value)| [name.as_os_str(), value].join(OsStr::new("=")))
+    }
+
+    fn check_sizes(&self) -> Result<()> {
+        let mut total = 0;
+        for string in self.arguments.iter().cloned().chain(self.variables()) {
+            if string.len() >= MAX_STRING {
+                fail!("`{}` is too long: Linux limits an argument or variable to 128 KiB", excerpt(&show(string)));
+            }
+            total += string.len() + 1 + size_of::<usize>();
+        }
+        if total > MAX_STRINGS_TOTAL {
+            fail!("the arguments and environment are too long: Linux limits them to 6 MiB in all");
+        }
+        Ok(())
+    }
+
+    /// The directories of the guest's `PATH`.
+    pub fn search_path(&self) -> impl Iterator<Item = PathBuf> {
+        self.environment.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths)
+    }
+
+    /// What the libOS is told, with tracing, counting and rewriting off.
+    pub fn config(&self, caller: &Caller) -> Result<Config> {
+        let Some(program) = &self.program else {
+            fail!("there is no program to run; name one after the options, or as `program` in the manifest's [app]");
+        };
+        Ok(Config {
+            program: to_bytes(program),
+            arguments: self.arguments.iter().map(to_bytes).collect(),
+            environment: self.variables().map(to_bytes).collect(),
+            directory: to_bytes(&self.directory),
+            directory_is_optional: !self.directory_is_chosen,
+            uid: self.uid,
+            gid: self.gid,
+            groups: self.groups.clone(),
+            hostname: self.hostname.clone(),
+            umask: caller.umask,
+            limits: caller.limits,
+            ignored_signals: caller.ignored_signals,
+            blocked_signals: caller.blocked_signals,
+            mounts: self
+                .tree
+                .iter()
+                .map(|(path, node)| Mount { path: to_bytes(path), kind: node.kind.clone() })
+                .collect(),
+            ..Config::default()
+        })
+    }
+
+    /// The host's side of each mount of [`Self::config`].
+    pub fn sources(&self) -> Vec<Option<MountSource>> {
+        self.tree.iter().map(|(_, node)| node.source.clone()).collect()
+    }
+}
