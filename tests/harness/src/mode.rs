@@ -1,0 +1,39 @@
+//! The ways in which Graphene can run a program.
+
+use crate::Job;
+
+/// One way to run a program. Each takes paths through the code that the others don't.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// The default.
+    Rewrite,
+    /// Every system call traps.
+    Trap,
+    /// The host declares no optional capability.
+    LinuxBasic,
+    /// The host acts as one that forbids user namespaces, so the monitor opens files.
+    NoNamespaces,
+}
+
+impl Mode {
+    pub const ALL: [Self; 4] = [Self::Rewrite, Self::Trap, Self::LinuxBasic, Self::NoNamespaces];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rewrite => "rewrite",
+            Self::Trap => "trap",
+            Self::LinuxBasic => "linux-basic",
+            Self::NoNamespaces => "no-namespaces",
+        }
+    }
+
+    /// Selects this mode for a `graphene-run` that has no arguments yet.
+    pub(crate) fn select(self, launcher: Job) -> Job {
+        match self {
+            Self::Rewrite => launcher,
+            Self::Trap => launcher.args(["--entry", "trap"]),
+            Self::LinuxBasic => launcher.args(["--host", "linux-basic"]),
+            Self::NoNamespaces => launcher.env("GRAPHENE_DISABLE", "namespaces"),
+        }
+    }
+}
