@@ -66,7 +66,8 @@ impl Source {
                 let line = offset.and_then(|offset| self.text.lines().nth(self.line(offset) - 1)).unwrap_or_default();
                 let context =
                     if line.trim().is_empty() { String::new() } else { format!(", in `{}`", excerpt(line.trim())) };
-                fail!("{place}: not valid TOML: {}{context}", error.message())
+                let problem = pasting_mistake(line).unwrap_or(error.message());
+                fail!("{place}: not valid TOML: {problem}{context}")
             }
         }
     }
@@ -78,5 +79,21 @@ impl Source {
 
     fn line(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|&end| (end as usize) < offset) + 1
+    }
+}
+
+/// What copying from a page or a word processor has done to a line that doesn't parse. It is hard to see there.
+fn pasting_mistake(line: &str) -> Option<&'static str> {
+    let before_strings = line.split(['"', '\'', '#']).next().unwrap_or_default();
+    if before_strings.starts_with("```") {
+        Some("remove the Markdown fence")
+    } else if before_strings.contains(['\u{2018}', '\u{201c}']) {
+        Some("replace the curly quotes with straight ones")
+    } else if before_strings.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        Some("replace the no-break or other special space with a plain one")
+    } else if line.contains('\r') {
+        Some("end each line with LF or CRLF, not CR alone")
+    } else {
+        None
     }
 }
