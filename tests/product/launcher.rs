@@ -1,0 +1,105 @@
+//! To its caller, `graphene-run` is the program: streams, signals, inherited state and the exit status pass through.
+
+use crate::{ROUTES, launch, python, shell};
+use harness::{Mode, Scratch, Status, executable};
+use libc::{SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGSEGV, SIGTERM, SIGUSR1};
+
+/// Runs `script` in a shell, natively with `$run` empty and then with it as the launcher, and compares.
+#[track_caller]
+fn assert_as_native(script: &str) {
+    let run = |launcher| Scratch::default().native("bash").args(["-c", script]).env("run", launcher).run();
+    let native = run("".into());
+    assert!(!native.success().is_empty());
+    run(executable("graphene-run")).prints(native.success());
+}
+
+#[test]
+fn the_status_is_the_programs() {
+    for mode in Mode::ALL {
+        for (code, status) in [
+            ("raise SystemExit(42)", Status::Exited(42)),
+            ("raise SystemExit(139)", Status::Exited(139)),
+            ("import ctypes; ctypes.string_at(0)", Status::Killed(SIGSEGV)),
+            ("import os; os.kill(os.getpid(), 9)", Status::Killed(SIGKILL)),
+        ] {
+            Scratch::default().launcher(mode).args(python(code)).run().ends(status);
+        }
+    }
+}
+
+#[test]
+fn input_arrives_as_it_is_written() {
+    for mode in Mode::ALL {
+        let scratch = Scratch::default();
+        let mut cat = scratch.launcher(mode).arg("cat").start();
+        cat.send("one\n").expect("one\n").send("two").finish().prints("one\ntwo");
+    }
+}
+
+#[test]
+fn redirected_streams_share_the_callers_offset() {
+    assert_as_native("(echo a; $run echo b; echo c) > out; $run echo d >> out; ($run head -n 1; echo -; cat) < out");
+}
+
+#[test]
+fn a_closed_stream_stays_closed() {
+    assert_as_native("$run cat 2>&1 <&-; $run /bin/echo a 2>&1 >&-; echo $?");
+}
+
+#[test]
+fn a_reader_that_leaves_ends_the_program() {
+    assert_as_native("$run yes | head -n 1; echo ${PIPESTATUS[0]}");
+    assert_as_native("trap '' PIPE; { $run yes 2>&3 | head -n 0; echo ${PIPESTATUS[0]}; } 3>&1");
+}
+
+#[test]
+fn a_stream_that_the_program_closes_ends_for_its_reader() {
+    let script = format!("{} bash -c 'exec >&-; read line' | (cat; echo ended)", executable("graphene-run").display());
+    let scratch = Scratch::default();
+    scratch.native("bash").args(["-c", &script]).start().expect("ended").send("\n").finish().success();
+}
+
+#[test]
+fn the_callers_umask_limits_and_signal_state_are_inherited() {
+    assert_as_native("umask 027; ulimit -S -n 99 -s 4096; $run bash -c 'umask; ulimit -Sn; ulimit -Ss'");
+    assert_as_native("env --ignore-signal=HUP --block-signal=USR1 $run env --list-signal-handling true 2>&1");
+}
+
+#[test]
+fn a_signal_reaches_the_programs_handler() {
+    let code = "
+import os, signal
+for name in 'HUP', 'INT', 'TERM', 'USR1':
+    signal.signal(signal.Signals['SIG' + name], lambda number, _: os.write(1, b'got %d\\n' % number))
+print('ready')
+input()";
+    for mode in Mode::ALL {
+        let scratch = Scratch::default();
+        let mut program = scratch.launcher(mode).args(python(code)).start();
+        program.expect("ready\n");
+        for signal in [SIGHUP, SIGINT, SIGTERM, SIGUSR1] {
+            program.signal(signal).expect(&format!("got {signal}\n"));
+        }
+        program.send("\n").finish().prints("ready\ngot 1\ngot 2\ngot 15\ngot 10");
+    }
+}
+
+#[test]
+fn a_signal_with_no_handler_ends_even_a_busy_program() {
+    for signal in [SIGTERM, SIGPIPE, SIGKILL] {
+        let scratch = Scratch::default();
+        let mut program = launch(&scratch, "").args(shell("echo ready; while :; do :; done")).start();
+        program.expect("ready").signal(signal).finish().ends(Status::Killed(signal));
+    }
+}
+
+/// A process that lived on would keep the output open, and so end in a time-out.
+#[test]
+fn no_process_outlives_the_program_or_the_launcher() {
+    for mode in ROUTES {
+        let scratch = Scratch::default();
+        scratch.launcher(mode).args(shell("setsid sleep 300 & echo done")).run().prints("done");
+        let mut program = scratch.launcher(mode).args(shell("setsid sleep 300 & echo ready; wait")).start();
+        program.expect("ready").signal(SIGKILL).finish().ends(Status::Killed(SIGKILL));
+    }
+}

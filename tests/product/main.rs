@@ -1,0 +1,30 @@
+//! Tests of Graphene as a user meets it, where Linux is no oracle. See docs/testing.md.
+
+mod bad_input;
+mod command_line;
+mod examples;
+mod image;
+mod launcher;
+mod policy;
+mod terminal;
+mod tracing;
+mod unsafe_budget;
+
+use harness::{Job, Mode, Scratch};
+
+/// The two ways in which the host enforces a policy.
+const ROUTES: [Mode; 2] = [Mode::Rewrite, Mode::NoNamespaces];
+
+/// `graphene-run` in its default mode, with the words of `line`.
+fn launch(scratch: &Scratch, line: &str) -> Job {
+    scratch.launcher(Mode::Rewrite).args(line.split_whitespace())
+}
+
+/// Words that run `script` in a shell that stops at the first failure.
+fn shell(script: &str) -> [&str; 3] {
+    ["bash", "-euc", script]
+}
+
+fn python(code: &str) -> [&str; 4] {
+    [harness::PYTHON, "-u", "-c", code]
+}
