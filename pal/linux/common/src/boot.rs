@@ -1,0 +1,46 @@
+//! What the monitor tells a new picoprocess.
+//!
+//! The PAL's first argument is the descriptor of a file that holds a [`Boot`], a descriptor (or [`ABSENT`]) for each
+//! mount, and the libOS's config. A fresh picoprocess has a second argument: the stream to its creator.
+
+use crate::sys::Fd;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// In place of a descriptor.
+pub const ABSENT: Fd = -1;
+
+/// The start of the boot file.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub struct Boot {
+    /// The bits of `pal_abi::Capabilities`.
+    pub capabilities: u64,
+    /// Where in `libos` the image starts, at a page boundary.
+    pub libos_offset: u64,
+    /// The length of the config.
+    pub config_len: u32,
+    /// The number of mounts.
+    pub mount_count: u32,
+    /// A file that holds the libOS's image.
+    pub libos: Fd,
+    /// Where requests go.
+    pub monitor: Fd,
+    /// The message stream to the launcher.
+    pub launcher: Fd,
+    /// Where `--trace` goes.
+    pub trace: Fd,
+    /// The host's `/dev/urandom`, which saves the filter a row.
+    pub random: Fd,
+    /// The root of the guest's view.
+    pub view: Fd,
+    /// Bit `n` is set if the caller had standard stream `n` open.
+    pub standard_streams: u32,
+    /// Non-zero in user, mount and PID namespaces. Without them the monitor resolves every path.
+    pub namespaces: u32,
+    /// The user that the host reports for the sandbox's own files.
+    pub user: u32,
+    /// Their group.
+    pub group: u32,
+    /// As in `pal_abi::Start`.
+    pub cpu_count: u64,
+}
