@@ -1,30 +1,35 @@
 //! The outside of the Linux PAL: what `graphene-run` calls to build a sandbox and see it to its end.
+//!
+//! ```text
+//! launcher            the caller's process: passes on signals, hears reports
+//! └─ monitor          builds the sandbox around itself, then answers requests; PID 1 in the namespaces
+//!    └─ picoprocess   every one is the monitor's child, and inherits its walls
+//! ```
+//!
+//! docs/security.md says what each layer holds.
 
+mod channel;
+mod confine;
 mod error;
+mod images;
+mod landlock;
+mod launcher;
+mod layers;
+mod monitor;
+mod os;
 mod plan;
+mod privileged;
+mod scratch;
+mod signals;
+mod view;
 
 pub use error::Error;
+pub use launcher::run;
+pub use layers::probe;
 pub use plan::*;
-
-use pal_abi::launch::Report;
-use std::path::Path;
-
-/// Runs a sandbox to its end. The caller must have one thread, and loses its standard input and output.
-pub fn run(_plan: Plan, _on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
-    Err(Error("this build has no Linux PAL".into()))
-}
-
-/// What this host offers.
-pub fn probe() -> Vec<Finding> {
-    Vec::new()
-}
+pub use privileged::hides_root_files;
 
 /// The host calls that a picoprocess may make: each one's name, and the reason.
 pub fn allowed_host_calls() -> Vec<(&'static str, &'static str)> {
-    Vec::new()
-}
-
-/// Whether [`MountSource::unprivileged`] can be honoured for `path`.
-pub fn hides_root_files(_path: &Path) -> bool {
-    false
+    linux_common::allowed::HOST_CALLS.iter().map(|row| (row.name(), row.reason)).collect()
 }

@@ -1,8 +1,10 @@
 //! What the launcher asks for, and what it is told.
 
-use pal_abi::launch::Config;
+use pal_abi::launch::{Config, Mount};
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 /// A sandbox to run.
 pub struct Plan {
@@ -18,17 +20,30 @@ pub struct Plan {
     pub basic: bool,
 }
 
+impl Plan {
+    /// Each mount, with its source if it has one.
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = (&Mount, Option<&MountSource>)> {
+        self.config.mounts.iter().zip(self.sources.iter().map(Option::as_ref))
+    }
+}
+
+/// Where the guest sees `mount`.
+pub(crate) fn guest_path(mount: &Mount) -> &Path {
+    Path::new(OsStr::from_bytes(&mount.path))
+}
+
 /// The host's side of a mount.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MountSource {
     /// An absolute path with no symbolic link in it.
     pub path: PathBuf,
-    /// Show it as a user with no privileges sees it, even to a caller who is root.
+    /// Show it as a user with no privileges sees it, even to a caller who is root. That holds wherever
+    /// [`hides_root_files`](crate::hides_root_files) says that it can.
     pub unprivileged: bool,
 }
 
 /// How a sandbox ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Ending {
     /// The program exited with this code.
     Exited(u8),

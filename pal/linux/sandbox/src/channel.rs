@@ -1,0 +1,73 @@
+//! Messages with descriptors, and what the monitor tells the launcher.
+
+use crate::Ending;
+use crate::os::{self, lift};
+use linux_common::message::{self, Rights};
+use pal_abi::Source;
+use rustix::io::{Errno, Result};
+use serde::{Deserialize, Serialize};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+/// Two connected sockets that carry messages.
+pub fn pair() -> Result<[OwnedFd; 2]> {
+    Ok(lift(message::socket_pair(libc::SOCK_SEQPACKET as u32))?.map(os::adopt))
+}
+
+/// Two connected sockets that carry bytes.
+pub fn byte_pair() -> Result<[OwnedFd; 2]> {
+    Ok(lift(message::socket_pair(libc::SOCK_STREAM as u32))?.map(os::adopt))
+}
+
+/// Sends `parts` as one message. It never waits, since the peer may be a guest.
+pub fn send<const N: usize>(socket: impl AsFd, parts: [&[u8]; N], fds: &[impl AsFd]) -> Result<usize> {
+    let mut rights = Rights::default();
+    lift(fds.iter().try_for_each(|fd| rights.push(fd.as_fd().as_raw_fd())))?;
+    lift(message::send(socket.as_fd().as_raw_fd(), &parts.map(Source::from), &rights, libc::MSG_DONTWAIT as u32))
+}
+
+/// For a [`send`] without descriptors.
+pub const NO_FDS: &[BorrowedFd<'_>] = &[];
+
+/// A message that has arrived.
+pub struct Message<'a> {
+    /// What fitted.
+    pub bytes: &'a [u8],
+    pub fds: Vec<OwnedFd>,
+    /// Whether this process had no room for some of its descriptors.
+    pub lost_fds: bool,
+}
+
+pub fn receive(socket: impl AsFd, buffer: &mut [u8], wait: bool) -> Result<Message<'_>> {
+    let mut fds = Vec::new();
+    let flags = if wait { 0 } else { libc::MSG_DONTWAIT as u32 };
+    let take = |fd| fds.push(os::adopt(fd));
+    let arrival = lift(message::receive(socket.as_fd().as_raw_fd(), &[(&mut *buffer).into()], flags, take))?;
+    Ok(Message { bytes: &buffer[..arrival.len], fds, lost_fds: arrival.lost_fds })
+}
+
+/// From the monitor to the launcher, on a socket that no guest has.
+#[derive(Serialize, Deserialize)]
+pub enum News {
+    /// With the user namespace. The monitor waits for any message, which says that root's files are hidden.
+    HideRootFiles,
+    /// The host doesn't let this user build a view.
+    NoNamespaces,
+    /// With a pidfd for the first picoprocess.
+    Started,
+    Failed(String),
+    /// Every picoprocess is gone.
+    Ended(Ending),
+}
+
+impl News {
+    pub fn send(&self, socket: impl AsFd, fds: &[BorrowedFd<'_>]) -> Result<()> {
+        send(socket, [&postcard::to_allocvec(self).map_err(|_| Errno::INVAL)?], fds).map(drop)
+    }
+
+    /// Waits for news. `None` if the monitor is gone.
+    pub fn receive(socket: impl AsFd) -> Option<(Self, Option<OwnedFd>)> {
+        let mut buffer = vec![0; 64 << 10];
+        let mut message = receive(socket, &mut buffer, true).ok()?;
+        Some((postcard::from_bytes(message.bytes).ok()?, message.fds.pop()))
+    }
+}

@@ -1,0 +1,243 @@
+//! The monitor's first moments: it builds the sandbox around itself, so that every picoprocess is born inside.
+
+use crate::channel::{self, News};
+use crate::error::Context;
+use crate::landlock::{self, Rules};
+use crate::layers::Layers;
+use crate::monitor::{self, Children, Grants, Inherited, Monitor, Nursery, Policy};
+use crate::privileged::Trees;
+use crate::scratch::Scratch;
+use crate::view::{self, Roots};
+use crate::{Ending, Error, Plan, images, os};
+use linux_common::boot::{ABSENT, Boot};
+use linux_raw_sys::general::{CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER};
+use pal_abi::Capabilities;
+use pal_abi::launch::MountKind;
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+pub const NAMESPACES: u32 = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID;
+
+/// The caller's user and group in the namespace. It isn't root, nor the stand-in for unmapped users, nor the owner
+/// of any file on a disk: systemd and others keep this range free.
+const SANDBOX_ID: u32 = 0xffff_fffe;
+
+/// Who started the sandbox.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    user: u32,
+    group: u32,
+}
+
+impl Caller {
+    pub fn current() -> Self {
+        Self { user: process::geteuid().as_raw(), group: process::getegid().as_raw() }
+    }
+
+    /// In a new user namespace: makes the caller its only user.
+    pub fn map_into_namespace(self) -> rustix::io::Result<()> {
+        let write = |path: &str, text: &str| rustix::io::write(open(path, OFlags::WRONLY)?, text.as_bytes()).map(drop);
+        write("/proc/self/setgroups", "deny")?;
+        write("/proc/self/uid_map", &format!("{SANDBOX_ID} {} 1", self.user))?;
+        write("/proc/self/gid_map", &format!("{SANDBOX_ID} {} 1", self.group))
+    }
+}
+
+/// What keeps a guest's paths inside its mounts.
+#[derive(Clone, Copy)]
+pub enum Route<'a> {
+    Namespaces(&'a Trees),
+    /// Path calls leave the filter, and the monitor checks each path.
+    Monitor(&'a Scratch),
+}
+
+/// What the monitor starts with.
+pub struct Setup<'a> {
+    pub plan: &'a Plan,
+    pub layers: Layers,
+    pub route: Route<'a>,
+    pub caller: Caller,
+    pub news: OwnedFd,
+    /// The guest's end of `Device::Launcher`.
+    pub stream: OwnedFd,
+}
+
+fn open(path: impl AsRef<Path>, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    fs::open(path.as_ref(), flags | OFlags::CLOEXEC, Mode::empty())
+}
+
+impl Setup<'_> {
+    /// The whole life of the monitor's process, in which every signal is blocked.
+    pub fn become_monitor(self) {
+        let is_refused = matches!(self.route, Route::Namespaces(_))
+            && self.caller.map_into_namespace().and_then(|()| view::detach_from_host()).is_err();
+        let news = match is_refused {
+            true => News::NoNamespaces,
+            false => self.serve().map_or_else(|error| News::Failed(error.0), News::Ended),
+        };
+        if let Route::Monitor(scratch) = self.route {
+            scratch.remove();
+        }
+        let _ = news.send(&self.news, &[]);
+    }
+
+    fn serve(&self) -> Result<Ending, Error> {
+        prepare_process().to("prepare the reference monitor")?;
+        let random = open("/dev/urandom", OFlags::RDONLY).to("open /dev/urandom")?;
+        let own_fds = open("/proc/self/fd", OFlags::PATH).to("open /proc/self/fd")?;
+        let standard = standard_streams()?;
+        let gifts = standard.iter().copied().chain([random.as_fd()]).chain(self.plan.trace.as_ref().map(AsFd::as_fd));
+        let inherited = gifts.map(Inherited::describe).collect::<Result<Vec<_>, _>>().to("examine a stream")?;
+        let pal = images::pal().to("make the PAL's file")?;
+        let (libos, libos_offset) = images::libos(self.plan.libos).to("make the library OS's file")?;
+        let cpu_count = cpu_count();
+
+        let (roots, children, grants, owner) = match self.route {
+            Route::Namespaces(trees) => {
+                self.have_root_files_hidden(trees).to("hide root's files")?;
+                let owner = Caller { user: SANDBOX_ID, group: SANDBOX_ID };
+                (view::enter(self.plan, &trees.copies)?, Children::Namespace, None, owner)
+            }
+            Route::Monitor(scratch) => {
+                let grants = Grants::new(self.plan, scratch, &pal).to("examine the PAL's file")?;
+                (
+                    scratch.open_roots(self.plan)?,
+                    Children::adopt().to("list child processes")?,
+                    Some(grants),
+                    self.caller,
+                )
+            }
+        };
+        // From here on the monitor names any descriptor by its number, as a relative path.
+        process::fchdir(own_fds).to("enter /proc/self/fd")?;
+        drop_privileges().to("drop privileges")?;
+        if let Some(version) = self.layers.landlock_version() {
+            self.enforce_landlock(version, &roots, &standard).to("set up Landlock")?;
+        }
+
+        let [requests, guests_requests] = channel::pair().to("make a socket")?;
+        let config = postcard::to_allocvec(&self.plan.config).map_err(|error| Error(error.to_string()))?;
+        let boot = Boot {
+            capabilities: self.capabilities(&roots).bits(),
+            libos_offset,
+            config_len: config.len() as u32,
+            mount_count: roots.mounts.len() as u32,
+            libos: libos.as_raw_fd(),
+            monitor: guests_requests.as_raw_fd(),
+            launcher: self.stream.as_raw_fd(),
+            trace: self.plan.trace.as_ref().map_or(ABSENT, AsRawFd::as_raw_fd),
+            random: random.as_raw_fd(),
+            view: roots.view.as_ref().filter(|_| self.has_guest_view(&roots)).map_or(ABSENT, AsRawFd::as_raw_fd),
+            standard_streams: standard.iter().map(|fd| 1 << fd.as_raw_fd()).sum(),
+            namespaces: grants.is_none().into(),
+            user: owner.user,
+            group: owner.group,
+            cpu_count,
+        };
+        let boot_file = images::boot_file(&boot, &roots.mounts, &config).to("write the boot file")?;
+        let view = roots.view.as_ref().filter(|_| boot.view != ABSENT);
+        let passed = [&boot_file, &libos, &guests_requests, &self.stream, &random].into_iter();
+        for fd in passed.chain(view).chain(&self.plan.trace).chain(roots.mounts.iter().flatten()) {
+            fcntl_setfd(fd, FdFlags::empty()).to("pass on a descriptor")?;
+        }
+
+        let nursery = Nursery::new(pal, boot_file, grants.is_some()).to("leave the caller's process group")?;
+        let monitor = Monitor::new(Policy::new(inherited, grants), children, nursery, requests, self.news.as_fd());
+        let monitor = monitor.to("prepare the reference monitor")?;
+        monitor::install_filter().to("install the monitor's seccomp filter")?;
+        monitor.run(random.as_fd())
+    }
+
+    fn have_root_files_hidden(&self, trees: &Trees) -> rustix::io::Result<()> {
+        if trees.to_hide.is_empty() {
+            return Ok(());
+        }
+        News::HideRootFiles.send(&self.news, &[open("/proc/self/ns/user", OFlags::RDONLY)?.as_fd()])?;
+        match channel::receive(&self.news, &mut [0], true)?.bytes {
+            [] => Err(rustix::io::Errno::PERM),
+            _ => Ok(()),
+        }
+    }
+
+    fn has_guest_view(&self, roots: &Roots) -> bool {
+        roots.is_faithful && !self.plan.basic
+    }
+
+    fn capabilities(&self, roots: &Roots) -> Capabilities {
+        let mut capabilities = if self.plan.basic { Capabilities::empty() } else { !Capabilities::SPLIT };
+        capabilities.set(Capabilities::GUEST_VIEW, self.has_guest_view(roots));
+        capabilities
+    }
+
+    fn enforce_landlock(&self, version: usize, roots: &Roots, standard: &[BorrowedFd<'_>]) -> rustix::io::Result<()> {
+        let rules = Rules::new(version)?;
+        for (mount, root) in self.plan.config.mounts.iter().zip(&roots.mounts) {
+            let is_read_only = matches!(mount.kind, MountKind::Host { writable: false, .. });
+            let rights = if is_read_only { landlock::READ } else { landlock::CHANGE };
+            root.iter().try_for_each(|root| rules.allow(root, rights))?;
+        }
+        roots.view.iter().try_for_each(|view| rules.allow(view, landlock::LIST))?;
+        for &stream in standard {
+            let Inherited { readable, writable, .. } = Inherited::describe(stream)?;
+            let rights = if readable { landlock::READ } else { 0 } | if writable { landlock::WRITE } else { 0 };
+            rules.allow(stream, rights | landlock::CONTROL_DEVICE)?;
+        }
+        rules.allow(open(monitor::FD_INFO, OFlags::PATH)?, landlock::READ)?;
+        if let Route::Monitor(scratch) = self.route {
+            rules.allow(open(&scratch.path, OFlags::PATH)?, landlock::CHANGE)?;
+            rules.allow(open(scratch.path.join(".."), OFlags::PATH)?, landlock::REMOVE_DIRECTORY)?;
+        }
+        rules.enforce()
+    }
+}
+
+/// Settles what picoprocesses inherit. The guest's own limits and mask are the libOS's business.
+fn prepare_process() -> rustix::io::Result<()> {
+    let set_soft = |resource, wanted: Option<u64>| {
+        let maximum = process::getrlimit(resource).maximum;
+        process::setrlimit(resource, Rlimit { current: wanted.into_iter().chain(maximum).min(), maximum })
+    };
+    set_soft(Resource::Nofile, None)?;
+    // With a larger one, the kernel would map the PAL in the guest's range.
+    set_soft(Resource::Stack, Some(8 << 20))?;
+    // The kernel takes 1 to mean no core dump, not even to a program.
+    set_soft(Resource::Core, Some(1))?;
+    process::umask(Mode::empty());
+    os::restore_default_action(libc::SIGCHLD);
+    thread::set_name(c"graphene-mon")?;
+    os::close_all_on_exec()
+}
+
+/// Those that the caller had open. The launcher holds the numbers of the others with close-on-exec descriptors.
+fn standard_streams() -> Result<Vec<BorrowedFd<'static>>, Error> {
+    let all = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+    let open: Vec<_> = all.into_iter().filter(|fd| fcntl_getfd(fd) == Ok(FdFlags::empty())).collect();
+    match open.iter().find(|fd| view::is_directory(fd) != Ok(false)) {
+        Some(fd) => Err(Error(format!(
+            "standard stream {} is a directory, which would lead out of the sandbox; show it with --ro instead",
+            fd.as_raw_fd()
+        ))),
+        None => Ok(open),
+    }
+}
+
+fn drop_privileges() -> rustix::io::Result<()> {
+    let none = CapabilitySet::empty();
+    thread::set_no_new_privs(true)?;
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    // Even a guest that was shown the host's /proc can't look into the monitor.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+}
+
+fn cpu_count() -> u64 {
+    let possible = std::fs::read_to_string("/sys/devices/system/cpu/possible").unwrap_or_default();
+    let last = possible.trim().rsplit(['-', ',']).next().and_then(|last| last.parse().ok()).or_else(|| {
+        let allowed = thread::sched_getaffinity(None).ok()?;
+        (0..thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu))
+    });
+    last.map_or(1, |last| last as u64 + 1)
+}

@@ -1,0 +1,170 @@
+//! The caller's side of a sandbox, from its start to its end.
+
+use crate::channel::{self, NO_FDS, News};
+use crate::confine::{self, Caller, Route, Setup};
+use crate::error::Context;
+use crate::layers::{self, Layers};
+use crate::monitor::Children;
+use crate::privileged::{self, Trees};
+use crate::scratch::Scratch;
+use crate::signals::{Held, Relay};
+use crate::{Ending, Error, Plan, os};
+use pal_abi::launch::{MAX_MESSAGE, MountKind, Report};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use std::os::fd::{AsFd, OwnedFd};
+
+/// Runs a sandbox to its end. The caller must have one thread, and loses its standard input and output.
+pub fn run(plan: Plan, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
+    let has_source = |(mount, source): (&pal_abi::launch::Mount, Option<_>)| {
+        matches!(mount.kind, MountKind::Host { .. }) == source.is_some()
+    };
+    assert!(plan.sources.len() == plan.config.mounts.len() && plan.mounts().all(has_source), "a source is misplaced");
+    layers::require_essentials()?;
+    let layers = Layers::wanted()?;
+    let signals = Held::new().to("take signals")?;
+    let trees = Trees::new(&plan, layers);
+    if layers.namespaces
+        && let Some(sandbox) = Sandbox::start(&plan, layers, Route::Namespaces(&trees))?
+    {
+        return sandbox.follow(&signals, on_report);
+    }
+    if !trees.to_hide.is_empty() {
+        return Err(privileged::refusal());
+    }
+
+    // The monitor cleans up if the launcher is killed, and the launcher if the monitor is.
+    let orphans = Children::adopt().to("list child processes")?;
+    let scratch = Scratch::create()?;
+    let ending = Sandbox::start(&plan, layers, Route::Monitor(&scratch))
+        .and_then(|sandbox| sandbox.ok_or_else(lost_monitor)?.follow(&signals, on_report));
+    orphans.kill_all();
+    scratch.remove();
+    ending
+}
+
+fn lost_monitor() -> Error {
+    Error("the reference monitor ended unexpectedly; `graphene doctor` says what this host offers".into())
+}
+
+/// The monitor's process. Dropping it ends the sandbox, and waits until it is gone.
+struct Monitor {
+    process: os::Child,
+    news: OwnedFd,
+}
+
+impl Monitor {
+    fn end(&self) -> Option<rustix::process::WaitIdStatus> {
+        let _ = rustix::net::shutdown(&self.news, rustix::net::Shutdown::Write);
+        layers::wait_for(&self.process)
+    }
+
+    /// What it means that the monitor is gone without a word.
+    fn death(&self) -> Result<Ending, Error> {
+        match self.end().and_then(|status| status.terminating_signal()) {
+            Some(libc::SIGKILL) => Ok(Ending::Killed(libc::SIGKILL as u8)),
+            _ => Err(lost_monitor()),
+        }
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+struct Sandbox {
+    monitor: Monitor,
+    /// The other end of `Device::Launcher`.
+    stream: OwnedFd,
+    first_process: OwnedFd,
+}
+
+impl Sandbox {
+    /// `None` if the host refuses namespaces.
+    fn start(plan: &Plan, layers: Layers, route: Route<'_>) -> Result<Option<Self>, Error> {
+        let [news, monitors_news] = channel::pair().to("make a socket")?;
+        let [stream, guests_stream] = channel::pair().to("make a socket")?;
+        let setup =
+            Setup { plan, layers, route, caller: Caller::current(), news: monitors_news, stream: guests_stream };
+        let flags = if matches!(route, Route::Namespaces(_)) { confine::NAMESPACES } else { 0 };
+        // The child closes the launcher's ends, so that it sees the launcher die. Here they are never taken.
+        let mut ours = Some((news, stream));
+        let process = match os::fork(flags, || {
+            ours.take();
+            setup.become_monitor()
+        }) {
+            Err(_) if flags != 0 => return Ok(None),
+            result => result.to("start the reference monitor")?,
+        };
+        let (news, stream) = ours.ok_or_else(lost_monitor)?;
+        let monitor = Monitor { process, news };
+        loop {
+            match (News::receive(&monitor.news), route) {
+                (Some((News::HideRootFiles, Some(namespace))), Route::Namespaces(trees)) => {
+                    trees.hide_root_files(&namespace)?;
+                    channel::send(&monitor.news, [b"hidden"], NO_FDS).to("answer the reference monitor")?;
+                }
+                (Some((News::Started, Some(first_process))), _) => {
+                    return Ok(Some(Self { monitor, stream, first_process }));
+                }
+                (Some((News::NoNamespaces, _)), _) => return Ok(None),
+                (Some((News::Failed(text), _)), _) => return Err(Error(text)),
+                _ => return Err(lost_monitor()),
+            }
+        }
+    }
+
+    fn follow(self, signals: &Held, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
+        let Self { monitor, stream, first_process } = self;
+        // Something harmless takes the numbers of the two streams, whose peers must see the guest close them.
+        (0..2)
+            .try_for_each(|number| os::replace_standard_stream(number, first_process.as_fd()))
+            .to("let go of the standard streams")?;
+        let mut relay = Relay::new(stream.as_fd(), first_process);
+        let mut buffer = vec![0; MAX_MESSAGE];
+        let mut fatal_signal = None;
+        let mut watched = [monitor.news.as_fd(), signals.queue.as_fd(), stream.as_fd()]
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::RDHUP))
+            .to_vec();
+        loop {
+            retry_on_intr(|| poll(&mut watched, None)).to("wait for the sandbox")?;
+            let has_ended = !watched[0].revents().is_empty();
+            while let Some(signal) = signals.queue.take() {
+                relay.forward(&signal);
+            }
+            // One report a turn, so that a flood can't hold up signals; all that are left, once no more can come.
+            let is_last = has_ended || watched.get(2).is_some_and(|stream| stream.revents().contains(PollFlags::RDHUP));
+            while let Ok(message) = channel::receive(&stream, &mut buffer, false)
+                && !message.bytes.is_empty()
+            {
+                if let Ok(report) = postcard::from_bytes(message.bytes) {
+                    match report {
+                        Report::Killed(signal @ 1..=64) => fatal_signal = Some(signal),
+                        Report::Stopped(signal) if !has_ended => {
+                            // If the program ends meanwhile, nobody else would wake the launcher.
+                            os::signal_on_input(monitor.news.as_fd(), libc::SIGCONT).to("watch the monitor")?;
+                            relay.stop(signal);
+                        }
+                        _ => {}
+                    }
+                    on_report(report);
+                }
+                if !is_last {
+                    break;
+                }
+            }
+            if has_ended {
+                break;
+            } else if is_last {
+                watched.truncate(2);
+            }
+        }
+        match News::receive(&monitor.news) {
+            Some((News::Ended(ending), _)) => Ok(fatal_signal.map_or(ending, Ending::Killed)),
+            Some((News::Failed(text), _)) => Err(Error(text)),
+            _ => monitor.death(),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The reference monitor: does for picoprocesses what their filter doesn't let them do.
+//!
+//! It has one thread, and checks its own copy of each request, so nothing changes between a check and its use. It
+//! never waits for a guest: a call that could is made by a helper process.
+
+mod attributes;
+mod children;
+mod files;
+mod filter;
+mod grants;
+mod objects;
+mod pipes;
+mod policy;
+mod reply;
+
+pub use children::{Children, FD_INFO, Nursery};
+pub use filter::install_filter;
+pub use grants::Grants;
+pub use policy::{Inherited, Policy};
+
+use crate::channel::{self, News};
+use crate::error::Context;
+use crate::os::{self, SignalQueue};
+use crate::{Ending, Error};
+use linux_common::protocol::{MAX_PAYLOAD, MAX_REQUEST, Request};
+use pipes::Servers;
+use reply::Reply;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::{Errno, Result};
+use rustix::process::Pid;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+pub struct Monitor<'a> {
+    policy: Policy,
+    children: Children,
+    nursery: Nursery,
+    servers: Servers,
+    requests: OwnedFd,
+    launcher: BorrowedFd<'a>,
+    deaths: SignalQueue,
+    /// Of the three above, and of the servers' sockets. Each has its descriptor as its key.
+    events: OwnedFd,
+}
+
+fn watch(events: &OwnedFd, fd: BorrowedFd<'_>, interest: EventFlags) -> Result<()> {
+    epoll::add(events, fd, EventData::new_u64(fd.as_raw_fd() as u64), interest)
+}
+
+impl<'a> Monitor<'a> {
+    pub fn new(
+        policy: Policy,
+        children: Children,
+        nursery: Nursery,
+        requests: OwnedFd,
+        launcher: BorrowedFd<'a>,
+    ) -> Result<Self> {
+        let (deaths, events) =
+            (SignalQueue::new(os::only(libc::SIGCHLD))?, epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        for fd in [requests.as_fd(), launcher, deaths.as_fd()] {
+            watch(&events, fd, EventFlags::IN | EventFlags::RDHUP)?;
+        }
+        Ok(Self { policy, children, nursery, servers: Servers::default(), requests, launcher, deaths, events })
+    }
+
+    /// Starts the first picoprocess, serves until it or the launcher ends, and ends all the others.
+    ///
+    /// `filler` takes the numbers of the standard streams, which only that picoprocess gets.
+    pub fn run(mut self, filler: BorrowedFd<'_>) -> std::result::Result<Ending, Error> {
+        let first = self.nursery.spawn(None).to("start a picoprocess")?;
+        let ending = (0..3)
+            .try_for_each(|number| os::replace_standard_stream(number, filler))
+            .and_then(|()| News::Started.send(self.launcher, &[first.pidfd.as_fd()]))
+            .and_then(|()| self.serve(first.id));
+        self.children.kill_all();
+        ending.to("run the reference monitor")
+    }
+
+    fn serve(&mut self, first: Pid) -> Result<Ending> {
+        let mut buffer = vec![0; MAX_REQUEST + MAX_PAYLOAD];
+        loop {
+            let mut events = [MaybeUninit::uninit(); 16];
+            let events = match epoll::wait(&self.events, &mut events, None) {
+                Err(Errno::INTR) => continue,
+                result => result?.0,
+            };
+            for event in events {
+                let (fd, flags) = (event.data.u64() as RawFd, event.flags);
+                if fd == self.launcher.as_raw_fd() {
+                    return Ok(Ending::Killed(libc::SIGKILL as u8));
+                } else if fd == self.deaths.as_fd().as_raw_fd() {
+                    self.deaths.take();
+                    if let Some(ending) = self.children.reap(first) {
+                        return Ok(ending);
+                    }
+                } else if fd != self.requests.as_raw_fd() {
+                    self.servers.forget_if_closed(&self.events, fd);
+                } else if flags.contains(EventFlags::RDHUP) {
+                    // A guest has shut the socket down, and gets no more answers.
+                    epoll::delete(&self.events, &self.requests)?;
+                } else {
+                    self.take_request(&mut buffer);
+                }
+            }
+        }
+    }
+
+    fn take_request(&mut self, buffer: &mut [u8]) {
+        let Ok(mut message) = channel::receive(&self.requests, buffer, false) else { return };
+        if message.fds.is_empty() {
+            return;
+        }
+        let client = message.fds.remove(0);
+        let reply = match postcard::take_from_bytes(message.bytes) {
+            _ if message.lost_fds => Err(Errno::MFILE),
+            Ok((request, payload)) => self.answer(request, &message.fds, payload),
+            Err(_) => Err(Errno::INVAL),
+        };
+        // Once the client has its answer, its own handles must be the last ones.
+        drop(message.fds);
+        reply::send(client, reply);
+    }
+
+    fn answer(&mut self, request: Request<'_>, fds: &[OwnedFd], payload: &[u8]) -> Result<Reply> {
+        let policy = &self.policy;
+        match (request, fds) {
+            (Request::Open(path, how), [base]) => files::open(policy, base, path, how),
+            (Request::Metadata(path), [base]) => files::metadata(policy, base, path),
+            (Request::LinkTarget(path), [base]) => files::link_target(policy, base, path),
+            (Request::Make(name, node), [directory, file @ ..]) => {
+                files::make(policy, directory, name, node, file.first())
+            }
+            (Request::Remove(name, is_directory), [directory]) => files::remove(policy, directory, name, is_directory),
+            (Request::Rename(old, new, existing), [from, to]) => {
+                files::rename(policy, (from, old), (to, new), existing)
+            }
+            (Request::PathFrom, [file, directory]) => attributes::path_from(file, directory),
+            (Request::FileSystem, [file]) => attributes::file_system(file),
+            (Request::Xattr(name), [file]) => attributes::xattr(file, name),
+            (Request::XattrNames, [file]) => attributes::xattr_names(file),
+            (Request::SetXattr(name, existing), [file]) => {
+                attributes::set_xattr(policy.changeable(file)?, name, payload, existing)
+            }
+            (Request::RemoveXattr(name), [file]) => attributes::remove_xattr(policy.changeable(file)?, name),
+            (Request::Permissions(permissions), [file]) => {
+                attributes::set_permissions(policy.changeable(file)?, permissions)
+            }
+            (Request::Times(accessed, modified), [file]) => {
+                attributes::set_times(policy.changeable(file)?, accessed, modified)
+            }
+            (Request::Resize(change), [file]) => attributes::resize(file, change),
+            (Request::FlushFileSystem, [file]) => attributes::flush_file_system(file),
+            (Request::WatchFile(events), [watcher, file]) => objects::watch_file(watcher, file, events),
+            (Request::UnwatchFile(watch), [watcher]) => objects::unwatch_file(watcher, watch),
+            (Request::Create(object), []) => objects::create(object),
+            (Request::Timer, [timer]) => objects::timer_setting(timer),
+            (Request::System, []) => objects::system(),
+            (Request::Serve(name, kind), []) => self.servers.serve(&self.events, name, kind),
+            (Request::Connect(name, kind), []) => self.servers.connect(name, kind),
+            (Request::Send(is_cut), [pipe, handles @ ..]) => pipes::send(pipe, payload, handles, is_cut),
+            (Request::Shutdown(directions), [pipe]) => pipes::shut_down(pipe, directions),
+            (Request::Capacity(bytes), [pipe]) => pipes::capacity(pipe, bytes),
+            (Request::Spawn, []) => self.nursery.spawn_fresh(),
+            (Request::Process(id), []) => children::open(id).map(Reply::fd),
+            (Request::Identity, [process]) => children::identity(process),
+            (Request::Affinity(thread), []) => children::affinity(thread),
+            (Request::SetAffinity(thread, cpus), []) => children::set_affinity(thread, &cpus),
+            _ => Err(Errno::INVAL),
+        }
+    }
+}

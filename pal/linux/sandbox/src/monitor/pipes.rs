@@ -1,0 +1,93 @@
+//! Named pipes, and the calls on two-way pipes that could otherwise carry an address.
+//!
+//! The names live here and nowhere on the host, so only this sandbox can reach them.
+
+use super::reply::{Reply, has_hung_up};
+use crate::channel;
+use linux_common::protocol::MAX_PIPE_NAME;
+use pal_abi::{PipeKind, Readiness};
+use rustix::event::epoll::{self, EventFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::{self, Shutdown, SocketType, sockopt};
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+
+/// A name, and whether its connections carry messages.
+type Key = (Vec<u8>, bool);
+
+/// For each name, the socket on which its server is sent connections.
+#[derive(Default)]
+pub struct Servers {
+    sockets: BTreeMap<Key, OwnedFd>,
+    names: BTreeMap<RawFd, Key>,
+}
+
+fn key(name: &[u8], kind: PipeKind) -> Result<Key> {
+    match kind {
+        _ if name.len() > MAX_PIPE_NAME => Err(Errno::NAMETOOLONG),
+        PipeKind::OneWay => Err(Errno::INVAL),
+        _ => Ok((name.to_vec(), kind == PipeKind::Messages)),
+    }
+}
+
+impl Servers {
+    pub fn serve(&mut self, events: &OwnedFd, name: &[u8], kind: PipeKind) -> Result<Reply> {
+        let key = key(name, kind)?;
+        if let Some(socket) = self.sockets.get(&key)
+            && !self.forget_if_closed(events, socket.as_raw_fd())
+        {
+            return Err(Errno::EXIST);
+        }
+        let [ours, theirs] = channel::pair()?;
+        // The buffer bounds the connections that can wait. The kernel cuts this down to its limit.
+        sockopt::set_socket_send_buffer_size(&ours, 2 << 20)?;
+        super::watch(events, ours.as_fd(), EventFlags::HUP)?;
+        self.names.insert(ours.as_raw_fd(), key.clone());
+        self.sockets.insert(key, ours);
+        Ok(Reply::fd(theirs))
+    }
+
+    pub fn connect(&self, name: &[u8], kind: PipeKind) -> Result<Reply> {
+        let server = self.sockets.get(&key(name, kind)?).ok_or(Errno::NOENT)?;
+        let [clients, servers] = if kind == PipeKind::Messages { channel::pair() } else { channel::byte_pair() }?;
+        match channel::send(server, [&[0]], &[servers]) {
+            Err(Errno::PIPE | Errno::CONNRESET) => Err(Errno::NOENT),
+            result => result.map(|_| Reply::fd(clients)),
+        }
+    }
+
+    /// Frees the name of the socket `fd` if its server is gone, and says whether it did.
+    pub fn forget_if_closed(&mut self, events: &OwnedFd, fd: RawFd) -> bool {
+        let is_closed = self.names.get(&fd).and_then(|key| self.sockets.get(key)).is_some_and(has_hung_up);
+        if is_closed && let Some(socket) = self.names.remove(&fd).and_then(|key| self.sockets.remove(&key)) {
+            // A child that has only just started may still hold a copy, which would keep it in the set.
+            let _ = epoll::delete(events, socket);
+        }
+        is_closed
+    }
+}
+
+/// `is_cut` says that the sender had more than `data`, which a message can't do without.
+pub fn send(pipe: &OwnedFd, data: &[u8], handles: &[OwnedFd], is_cut: bool) -> Result<Reply> {
+    if is_cut && sockopt::socket_type(pipe)? != SocketType::STREAM {
+        return Err(Errno::MSGSIZE);
+    }
+    channel::send(pipe, [data], handles).map(|len| Reply::value(len as u64))
+}
+
+pub fn shut_down(pipe: &OwnedFd, directions: Readiness) -> Result<Reply> {
+    let how = match (directions.contains(Readiness::READ), directions.contains(Readiness::WRITE)) {
+        (true, true) => Shutdown::Both,
+        (true, false) => Shutdown::Read,
+        (false, true) => Shutdown::Write,
+        (false, false) => return Err(Errno::INVAL),
+    };
+    net::shutdown(pipe, how).map(Reply::done)
+}
+
+pub fn capacity(pipe: &OwnedFd, at_least: u64) -> Result<Reply> {
+    if at_least > sockopt::socket_send_buffer_size(pipe)? as u64 {
+        sockopt::set_socket_send_buffer_size(pipe, at_least.min(i32::MAX as u64) as usize)?;
+    }
+    sockopt::socket_send_buffer_size(pipe).map(|bytes| Reply::value(bytes as u64))
+}

@@ -1,0 +1,123 @@
+//! What a guest may do with a file that it holds a descriptor of.
+//!
+//! In namespaces the kernel decides, except for the streams that came from outside. Without them [`Grants`] do.
+
+use super::grants::Grants;
+use rustix::fs::{self, AtFlags, CWD, OFlags, StatxFlags};
+use rustix::io::{Errno, Result};
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+/// A path to the file of `fd`, from the monitor's working directory.
+pub fn own_path(fd: &OwnedFd) -> String {
+    fd.as_raw_fd().to_string()
+}
+
+/// Where the kernel says that the file is now.
+pub fn host_path(fd: &OwnedFd) -> Result<PathBuf> {
+    Ok(OsString::from_vec(fs::readlinkat(CWD, own_path(fd), [])?.into_bytes()).into())
+}
+
+/// A file, as reached through one mount.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Identity {
+    pub mount: u64,
+    device: (u32, u32),
+    inode: u64,
+}
+
+pub fn identify(file: impl AsFd) -> Result<Identity> {
+    let info = fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID)?;
+    Ok(Identity { mount: info.stx_mnt_id, device: (info.stx_dev_major, info.stx_dev_minor), inode: info.stx_ino })
+}
+
+/// A stream from outside the sandbox. The guest may open it again, but with no more rights than it came with.
+pub struct Inherited {
+    identity: Identity,
+    pub readable: bool,
+    pub writable: bool,
+}
+
+impl Inherited {
+    pub fn describe(stream: BorrowedFd<'_>) -> Result<Self> {
+        let access = fs::fcntl_getfl(stream)? & (OFlags::ACCMODE | OFlags::PATH);
+        let allows = |one_way| access == one_way || access == OFlags::RDWR;
+        Ok(Self { identity: identify(stream)?, readable: allows(OFlags::RDONLY), writable: allows(OFlags::WRONLY) })
+    }
+}
+
+/// The guest's rights to a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Hidden,
+    ReadOnly,
+    Inherited {
+        readable: bool,
+        writable: bool,
+    },
+    /// Through the mount with this index. `None` where the kernel keeps mounts apart, or the file is in none.
+    Writable(Option<usize>),
+}
+
+impl Reach {
+    /// Gives the mount, if the guest may change the file.
+    pub fn for_change(self) -> Result<Option<usize>> {
+        match self {
+            Self::Hidden => Err(Errno::NOENT),
+            Self::ReadOnly => Err(Errno::ROFS),
+            Self::Inherited { .. } => Err(Errno::PERM),
+            Self::Writable(mount) => Ok(mount),
+        }
+    }
+}
+
+pub struct Policy {
+    inherited: Vec<Inherited>,
+    grants: Option<Grants>,
+}
+
+impl Policy {
+    pub fn new(inherited: Vec<Inherited>, grants: Option<Grants>) -> Self {
+        Self { inherited, grants }
+    }
+
+    pub fn reach(&self, file: &OwnedFd) -> Result<Reach> {
+        let identity = identify(file)?;
+        let granted = match &self.grants {
+            Some(grants) if !grants.is_in_memory(identity) => grants.reach(&host_path(file)?),
+            _ => Reach::Writable(None),
+        };
+        let streams = self.inherited.iter().filter(|stream| stream.identity == identity);
+        let rights = streams.map(|stream| (stream.readable, stream.writable)).reduce(|a, b| (a.0 | b.0, a.1 | b.1));
+        Ok(match (granted, rights) {
+            (Reach::Writable(Some(_)), _) | (_, None) => granted,
+            (_, Some((readable, writable))) => {
+                Reach::Inherited { readable: readable || granted == Reach::ReadOnly, writable }
+            }
+        })
+    }
+
+    /// Gives `file` back if the guest may change its attributes.
+    pub fn changeable<'a>(&self, file: &'a OwnedFd) -> Result<&'a OwnedFd> {
+        self.reach(file)?.for_change().map(|_| file)
+    }
+
+    /// If the guest may make, move or remove the entry `name`, gives the mount that it is in.
+    pub fn changeable_entry(&self, directory: &OwnedFd, name: &[u8]) -> Result<Option<usize>> {
+        let Some(grants) = &self.grants else { return Ok(None) };
+        let directory = host_path(directory)?;
+        let mount = grants.reach(&directory).for_change()?.ok_or(Errno::NOTDIR)?;
+        if grants.holds_a_mount(mount, &directory.join(OsStr::from_bytes(name))) {
+            Err(Errno::BUSY)
+        } else {
+            Ok(Some(mount))
+        }
+    }
+
+    /// Whether a path may lead to `file`, leaving aside that it may be an inherited stream.
+    pub fn shows(&self, file: &OwnedFd) -> Result<bool> {
+        self.grants.as_ref().map_or(Ok(true), |grants| Ok(grants.reach(&host_path(file)?) != Reach::Hidden))
+    }
+}

@@ -1,0 +1,71 @@
+//! Answers, at once or from a helper process.
+
+use crate::{channel, os};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, Result};
+use serde::Serialize;
+use std::os::fd::{AsFd, OwnedFd};
+
+/// What ends a helper whose client has stopped waiting. Picoprocesses block it, so none dies of it.
+pub const WITHDRAWN: i32 = libc::SIGIO;
+
+/// A call about one file that may wait for long.
+type Slow = Box<dyn FnOnce(&OwnedFd) -> Result<Reply>>;
+
+pub enum Reply {
+    Now { value: u64, payload: Vec<u8>, fds: Vec<OwnedFd> },
+    Later(OwnedFd, Slow),
+}
+
+impl Reply {
+    pub fn done((): ()) -> Self {
+        Self::value(0)
+    }
+
+    pub fn value(value: u64) -> Self {
+        Self::Now { value, payload: Vec::new(), fds: Vec::new() }
+    }
+
+    pub fn bytes(payload: Vec<u8>) -> Self {
+        Self::Now { value: 0, payload, fds: Vec::new() }
+    }
+
+    pub fn encoded(answer: &impl Serialize) -> Result<Self> {
+        postcard::to_allocvec(answer).map(Self::bytes).map_err(|_| Errno::IO)
+    }
+
+    pub fn fd(fd: OwnedFd) -> Self {
+        Self::Now { value: 0, payload: Vec::new(), fds: vec![fd] }
+    }
+}
+
+/// Answers, and hangs up once the monitor holds none of the answer's descriptors.
+pub fn send(client: OwnedFd, reply: Result<Reply>) {
+    let sent = reply.and_then(|reply| match reply {
+        Reply::Now { value, payload, fds } => channel::send(&client, [&value.to_ne_bytes(), &payload], &fds).map(drop),
+        Reply::Later(file, call) => os::fork(libc::SIGCHLD as u32, || help(&client, &file, call)).map(drop),
+    });
+    if let Err(error) = sent {
+        let _ = channel::send(&client, [&i64::from(-error.raw_os_error()).to_ne_bytes()], channel::NO_FDS);
+    }
+}
+
+fn help(client: &OwnedFd, file: &OwnedFd, call: Slow) {
+    os::finish_with_only(&[client.as_fd(), file.as_fd()], || {
+        let prepared = rustix::process::chdir(super::children::HELPERS_FDS).and_then(|()| {
+            os::restore_default_action(WITHDRAWN);
+            os::set_signal_mask(!os::only(WITHDRAWN));
+            os::signal_on_input(client.as_fd(), WITHDRAWN)
+        });
+        if !has_hung_up(client)
+            && let Ok(client) = client.try_clone()
+        {
+            send(client, prepared.and_then(|()| call(file)));
+        }
+    })
+}
+
+pub fn has_hung_up(socket: &OwnedFd) -> bool {
+    let mut entry = [PollFd::new(socket, PollFlags::empty())];
+    poll(&mut entry, Some(&Timespec::default())).is_ok() && entry[0].revents().contains(PollFlags::HUP)
+}

@@ -1,0 +1,184 @@
+//! The mount namespace: the guest's file tree, and nothing else.
+//!
+//! Its root is a read-only tmpfs. `view` in it is the guest's root, and `aside` holds the mounts that have no place
+//! there: those beneath one of the libOS's own, and those whose mount point the host lacks.
+
+use crate::error::Context;
+use crate::plan::guest_path;
+use crate::{Error, Plan, os};
+use linux_raw_sys::general::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY, MS_PRIVATE, mount_attr};
+use pal_abi::launch::{Mount, MountKind};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+use rustix::mount::*;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+/// The handles that a picoprocess starts with.
+pub struct Roots {
+    /// For each mount that the host backs.
+    pub mounts: Vec<Option<OwnedFd>>,
+    /// The root of the view, in namespaces.
+    pub view: Option<OwnedFd>,
+    /// Whether the view resolves every path as the guest would.
+    pub is_faithful: bool,
+}
+
+/// Keeps mounts from spreading to the host or from it. This is the first step that a wary host refuses.
+pub fn detach_from_host() -> Result<()> {
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+}
+
+/// An unattached copy of the mounts at and beneath `path`.
+pub fn copy_tree(path: &Path) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    open_tree(CWD, path, flags | OpenTreeFlags::AT_SYMLINK_NOFOLLOW)
+}
+
+/// Builds the view, and makes it this process's root. `copies` are those that the launcher made.
+pub fn enter(plan: &Plan, copies: &[Option<OwnedFd>]) -> std::result::Result<Roots, Error> {
+    // Sources are copied first, so that a copy of `/` doesn't take in the view.
+    let mut mounts = Vec::new();
+    for ((mount, source), copy) in plan.mounts().zip(copies) {
+        mounts.push(match (&mount.kind, source) {
+            (&MountKind::Host { writable, .. }, Some(source)) => {
+                let tree = copy
+                    .as_ref()
+                    .map_or_else(|| copy_tree(&source.path), |copy| rustix::io::fcntl_dupfd_cloexec(copy, 0));
+                Some(tree.and_then(|tree| restrict(tree, true, writable)).to(format_args!("mount {:?}", source.path))?)
+            }
+            (&MountKind::Private { permissions }, _) => Some(tmpfs(permissions).to("make a private directory")?),
+            _ => None,
+        });
+    }
+    let mut builder = Builder::new().to("make the sandbox's root")?;
+    for (index, mount) in plan.config.mounts.iter().enumerate() {
+        let placed = builder.place(&plan.config.mounts[..index], &mounts, mount);
+        placed.to(format_args!("mount {:?} in the sandbox", guest_path(mount)))?;
+    }
+    let is_faithful = builder.is_faithful;
+    Ok(Roots { mounts, view: Some(builder.finish().to("enter the sandbox's root")?), is_faithful })
+}
+
+fn restrict(root: OwnedFd, recursive: bool, writable: bool) -> Result<OwnedFd> {
+    let set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | if writable { 0 } else { MOUNT_ATTR_RDONLY };
+    let attributes = mount_attr { attr_set: set.into(), attr_clr: 0, propagation: MS_PRIVATE.into(), userns_fd: 0 };
+    os::set_mount_attributes(root.as_fd(), recursive, &attributes).map(|()| root)
+}
+
+fn tmpfs(permissions: u32) -> Result<OwnedFd> {
+    let context = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_set_string(&context, "mode", format!("{permissions:o}"))?;
+    fsconfig_create(&context)?;
+    fsmount(
+        &context,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV,
+    )
+}
+
+fn attach(root: &OwnedFd, base: impl AsFd, path: &Path) -> Result<()> {
+    move_mount(root, "", base, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+fn locate(base: impl AsFd, path: &Path) -> Result<OwnedFd> {
+    fs::openat2(base, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+pub fn is_directory(file: impl AsFd) -> Result<bool> {
+    Ok(FileType::from_raw_mode(fs::fstat(file)?.st_mode).is_dir())
+}
+
+/// The index of the deepest of `earlier` that lies above `mount`, and the path from there.
+pub fn parent_of<'a>(earlier: &[Mount], mount: &'a Mount) -> Option<(usize, &'a Path)> {
+    let paths = earlier.iter().enumerate().filter(|(_, above)| mount.path.starts_with(&above.path));
+    let above =
+        paths.filter_map(|(index, above)| Some((index, guest_path(mount).strip_prefix(guest_path(above)).ok()?)));
+    above.min_by_key(|(_, rest)| rest.as_os_str().len())
+}
+
+/// Makes what stands for `mount` at `path`, in a directory of the sandbox's own that no guest has touched yet.
+pub fn make_point(base: BorrowedFd<'_>, path: &Path, mount: &Mount, root: Option<&OwnedFd>) -> Result<()> {
+    let directories: Vec<_> = path.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty()).collect();
+    for directory in directories.into_iter().rev() {
+        match fs::mkdirat(base, directory, Mode::from(0o755)) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    match (&mount.kind, root) {
+        (_, Some(root)) if is_directory(root)? => fs::mkdirat(base, path, Mode::from(0o755)),
+        (_, Some(_)) => fs::mknodat(base, path, FileType::RegularFile, Mode::from(0o444), 0),
+        (MountKind::Symlink(text), None) => fs::symlinkat(text.as_slice(), base, path),
+        // A link to itself: a path that enters one of the libOS's own mounts fails, and says so.
+        (_, None) => fs::symlinkat(path.file_name().ok_or(Errno::INVAL)?, base, path),
+    }
+}
+
+struct Builder {
+    skeleton: OwnedFd,
+    is_faithful: bool,
+}
+
+impl Builder {
+    fn new() -> Result<Self> {
+        let skeleton = tmpfs(0o755)?;
+        attach(&skeleton, CWD, "/".as_ref())?;
+        fs::mkdirat(&skeleton, "view", Mode::from(0o755))?;
+        fs::mkdirat(&skeleton, "aside", Mode::RWXU)?;
+        Ok(Self { skeleton, is_faithful: true })
+    }
+
+    fn place(&mut self, earlier: &[Mount], roots: &[Option<OwnedFd>], mount: &Mount) -> Result<()> {
+        let root = roots[earlier.len()].as_ref();
+        let make = |base: &OwnedFd, path: &Path| {
+            make_point(base.as_fd(), path, mount, root)?;
+            root.map_or(Ok(()), |root| attach(root, base, path))
+        };
+        match parent_of(earlier, mount).map(|(index, path)| (&earlier[index].kind, &roots[index], path)) {
+            None if mount.path == b"/" => return attach(root.ok_or(Errno::INVAL)?, &self.skeleton, "view".as_ref()),
+            None => {
+                let path = guest_path(mount).strip_prefix("/").map_err(|_| Errno::INVAL)?;
+                return make(&self.skeleton, &Path::new("view").join(path));
+            }
+            Some((MountKind::Private { .. }, Some(base), path)) => return make(base, path),
+            Some((_, Some(base), path)) if self.place_on_host(base, path, mount, root)? => return Ok(()),
+            Some(_) => {}
+        }
+        make(&self.skeleton, format!("aside/{}", earlier.len()).as_ref())
+    }
+
+    /// Nothing is ever made in a host's directory, so this works only if a like file is there.
+    fn place_on_host(&mut self, base: &OwnedFd, path: &Path, mount: &Mount, root: Option<&OwnedFd>) -> Result<bool> {
+        match (locate(base, path), root, &mount.kind) {
+            (Ok(point), Some(root), _) if is_directory(&point)? == is_directory(root)? => {
+                return attach(root, point, "".as_ref()).map(|()| true);
+            }
+            (_, _, MountKind::Symlink(text))
+                if fs::readlinkat(base, path, []).is_ok_and(|found| found.as_bytes() == text) =>
+            {
+                return Ok(true);
+            }
+            // What the guest isn't to see, such as the host's own /proc, is covered.
+            (Ok(point), _, _) if is_directory(&point)? => {
+                attach(&restrict(tmpfs(0o555)?, false, false)?, point, "".as_ref())?
+            }
+            _ => {}
+        }
+        self.is_faithful = false;
+        Ok(false)
+    }
+
+    /// Lets go of the host's tree, and gives the view's root.
+    fn finish(self) -> Result<OwnedFd> {
+        fs::chmodat(&self.skeleton, "aside", Mode::empty(), AtFlags::empty())?;
+        let skeleton = restrict(self.skeleton, false, false)?;
+        let view = locate(&skeleton, "view".as_ref())?;
+        rustix::process::fchdir(&skeleton)?;
+        rustix::process::pivot_root(".", ".")?;
+        unmount(".", UnmountFlags::DETACH)?;
+        rustix::process::fchdir(&view)?;
+        rustix::process::chroot(".")?;
+        Ok(view)
+    }
+}
