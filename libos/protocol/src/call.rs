@@ -1,5 +1,6 @@
 //! What a process asks of the sandbox, and what it hears from it.
 
+use crate::ipc::{Answer, IpcEvent, Lock, Request, Status};
 use crate::{Pid, Pin, Record, TerminalId};
 use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
@@ -137,6 +138,8 @@ pub enum Call {
     HangUp(TerminalId),
     /// Sets what [`Member::value`](crate::Member::value) gives everywhere, to at most 4,096 bytes.
     SetValue(u8, Vec<u8>),
+    /// See [`ipc`](crate::ipc).
+    Ipc(Request),
 }
 
 impl Call {
@@ -144,6 +147,7 @@ impl Call {
     pub(crate) fn can_repeat(&self) -> bool {
         match self {
             Self::Kill(_, signal) | Self::Raise(_, signal) => !signal.is_realtime(),
+            Self::Ipc(request) => request.can_repeat(),
             _ => true,
         }
     }
@@ -185,6 +189,9 @@ replies! {
     Bytes(Vec<u8>),
     Record(Record),
     Terminal(Terminal),
+    Lock(Option<Lock>),
+    Answer(Answer),
+    Statuses(Vec<Status>),
 }
 
 impl FromReply for Reply {
@@ -245,4 +252,6 @@ pub enum Event {
         /// What the asker sent.
         text: Vec<u8>,
     },
+    /// See [`ipc`](crate::ipc).
+    Ipc(IpcEvent),
 }

@@ -67,6 +67,7 @@
 //! | wait4, waitid | [`Member::wait`], again after each [`Event::Child`] |
 //! | stop, continue, exit | [`Member::report`] |
 //! | getppid, getpgrp, getsid | [`Member::record`] |
+//! | share cells, locks and queues | see [`ipc`] |
 //! | the rest | [`Member::call`] |
 //!
 //! # The leader's driver
@@ -133,6 +134,7 @@ extern crate alloc;
 mod call;
 mod errno;
 mod frame;
+pub mod ipc;
 mod leader;
 mod member;
 mod record;

@@ -33,6 +33,10 @@ impl<K: Ord, V: Ord + Copy> Relation<K, V> {
         self.0.contains_key(&key)
     }
 
+    pub fn contains(&self, key: K, value: V) -> bool {
+        self.0.get(&key).is_some_and(|values| values.contains(&value))
+    }
+
     pub fn get(&self, key: K) -> impl Iterator<Item = V> + '_ {
         self.0.get(&key).into_iter().flatten().copied()
     }

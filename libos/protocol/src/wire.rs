@@ -1,5 +1,6 @@
 //! The messages between a member and the leader.
 
+use crate::ipc::{CellId, CellState, Lock, ObjectId};
 use crate::*;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -93,6 +94,12 @@ pub enum Up {
     Located(Question, Option<Pid>),
     /// The first message to a new leader. The member's process comes along.
     Rejoin(Memory),
+    Hold(CellId, CellState),
+    Release(CellId),
+    /// After a `Rejoin`: a process uses an object in shared memory, which comes along.
+    Offer(Pid, ObjectId),
+    /// A process has unmapped a removed object.
+    Close(Pid, ObjectId),
 }
 
 /// From the leader to a member.
@@ -105,6 +112,12 @@ pub enum Down {
     /// Asks about an ID from one of the member's batches.
     Locate(Question, Pid),
     Bulletin(Bulletin),
+    /// A cell's state. If it has just been anchored to a segment, the pages come along.
+    Cell(CellId, CellState),
+    /// A change to the locks of one of the member's processes or cells.
+    Locked(Lock),
+    /// An object's shared memory comes along, for this process.
+    Memory(Pid, ObjectId),
 }
 
 /// News for one process, which follows it if it moves.
@@ -126,6 +139,10 @@ pub enum Notice {
         thread: Pid,
         question: Question,
         text: Vec<u8>,
+    },
+    Mail {
+        text: Vec<u8>,
+        sender: Option<Sender>,
     },
 }
 
@@ -157,6 +174,15 @@ pub struct Memory {
     pub families: Vec<Family>,
     /// Its last few processes to end, which the old leader may not have passed on.
     pub ended: Vec<Record>,
+    pub cells: BTreeMap<CellId, HeldCell>,
+    pub locks: Vec<Lock>,
+}
+
+/// A cell, as one of its holders knows it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct HeldCell {
+    pub state: CellState,
+    pub is_watched: bool,
 }
 
 /// A living process, as its own member knows it.

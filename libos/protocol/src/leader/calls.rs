@@ -103,6 +103,10 @@ impl<H: Clone> Leader<H> {
                 self.hang_up(terminal);
                 Reply::Done(())
             }
+            Call::Ipc(request) => {
+                self.serve_ipc(origin, request);
+                return Ok(None);
+            }
             Call::SetValue(key, value) => {
                 require(value.len() <= MAX_VALUE, Errno::EINVAL)?;
                 self.bulletin.values.insert(key, value);
@@ -122,7 +126,7 @@ impl<H: Clone> Leader<H> {
         }
     }
 
-    fn reply(&mut self, origin: Origin, reply: Result<Reply>) {
+    pub(super) fn reply(&mut self, origin: Origin, reply: Result<Reply>) {
         self.send(origin.link, &Down::Reply(origin.ticket, reply), false);
     }
 
@@ -162,6 +166,7 @@ impl<H: Clone> Leader<H> {
     }
 
     pub(super) fn cancel(&mut self, link: LinkId, ticket: Ticket) {
+        self.cancel_ipc(link, ticket);
         for relay in self.take_relays(|relay| relay.origin.link == link && relay.origin.ticket == ticket) {
             self.reply(relay.origin, Err(Errno::EINTR));
         }

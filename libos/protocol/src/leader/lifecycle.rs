@@ -1,6 +1,7 @@
 //! Births, moves and deaths, and who hears of them.
 
 use super::table::Home;
+use crate::ipc::Owner;
 use crate::record::SIGCHLD;
 use crate::wire::{Kin, Notice};
 use crate::*;
@@ -47,6 +48,8 @@ impl<H: Clone> Leader<H> {
         let missed = core::mem::take(&mut home.unseen);
         self.settle(pid, Home { link, ..home });
         missed.into_iter().for_each(|notice| self.tell(pid, notice));
+        self.abandon_ipc_calls(pid);
+        self.mirror_locks(link, Owner::Process(pid));
     }
 
     pub(super) fn updated(&mut self, old: Record, profile: Profile, execed: bool) {
@@ -90,6 +93,7 @@ impl<H: Clone> Leader<H> {
             self.watchers.remove(watched, pid);
         }
         self.abandon_relays_of(pid);
+        self.end_ipc(pid, home.as_ref().map(|home| home.link));
         self.leave_terminal_at_exit(&record, terminal, home.and_then(|home| home.last_foreground));
         if self.table.children.has(pid) && pid != INIT {
             let reaper = self.reaper_above(&record);

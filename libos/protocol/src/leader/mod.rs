@@ -2,6 +2,7 @@
 
 mod calls;
 mod ids;
+mod ipc;
 mod lifecycle;
 mod recovery;
 mod sessions;
@@ -111,6 +112,7 @@ pub struct Leader<H> {
     relays: BTreeMap<Question, Relay>,
     next_question: u64,
     recovery: Option<recovery::Recovery<H>>,
+    ipc: ipc::Ipc<H>,
 }
 
 impl<H: Clone> Leader<H> {
@@ -130,6 +132,7 @@ impl<H: Clone> Leader<H> {
             relays: BTreeMap::new(),
             next_question: 0,
             recovery: None,
+            ipc: ipc::Ipc::new(),
         }
     }
 
@@ -192,13 +195,14 @@ impl<H: Clone> Leader<H> {
 
     /// Whether [`tick`](Self::tick) has anything to count. While it is false, the driver needs no timer.
     pub fn wants_ticks(&self) -> bool {
-        self.recovery.is_some() || !self.relays.is_empty()
+        self.recovery.is_some() || !self.relays.is_empty() || self.ipc.is_behind()
     }
 
     /// Notes that [`TICK_NANOSECONDS`] have passed, however busy the streams were.
     pub fn tick(&mut self) {
         self.age_relays();
         self.age_recovery();
+        self.catch_up_ipc();
     }
 
     /// The next thing to do.
@@ -228,11 +232,13 @@ impl<H: Clone> Leader<H> {
                 }
                 let home = if handles.is_empty() { link } else { self.adopt_link(handles, edition)? };
                 self.born(creator, seen, sibling, record, home);
+                self.inherit_cells(link, home);
             }
             Up::Moved { pid, seen, edition } => {
                 self.resident(link, pid)?;
                 let home = self.adopt_link(handles, edition)?;
                 self.moved(pid, seen, home);
+                self.inherit_cells(link, home);
             }
             Up::Updated { pid, profile, execed } => self.updated(self.resident(link, pid)?, profile, execed),
             Up::Changed { pid, state, usage } => self.change(Record { usage, ..self.resident(link, pid)? }, state),
@@ -250,6 +256,13 @@ impl<H: Clone> Leader<H> {
             Up::Cancel(ticket) => self.cancel(link, ticket),
             Up::Answer(question, answer) => self.answered(question, answer),
             Up::Located(question, pid) => self.located(question, pid),
+            Up::Hold(cell, state) => self.hold_cell(link, cell, state),
+            Up::Release(cell) => self.release_cell(link, cell, self.oldest_process(link)),
+            Up::Offer(pid, id) => {
+                let [memory] = <[H; 1]>::try_from(handles).map_err(|_| Malformed)?;
+                self.adopt_object(self.resident(link, pid)?.pid, id, memory);
+            }
+            Up::Close(pid, id) => self.close_object(self.resident(link, pid)?.pid, id),
             Up::Rejoin(_) => return Err(Malformed),
         }
         Ok(())
@@ -295,6 +308,7 @@ impl<H: Clone> Leader<H> {
                 self.change(record, State::Killed(SIGKILL));
             }
         }
+        self.release_cells(link, INIT);
         self.abandon_relays_to(link);
     }
 
@@ -318,8 +332,12 @@ impl<H: Clone> Leader<H> {
     }
 
     fn send(&mut self, link: LinkId, message: &Down, ring: bool) {
+        self.send_with(link, message, Vec::new(), ring);
+    }
+
+    fn send_with(&mut self, link: LinkId, message: &Down, handles: Vec<H>, ring: bool) {
         if self.links.contains_key(&link) {
-            self.outputs.push_back(Output::Send { link, packet: Packet::new(message, Vec::new()), ring });
+            self.outputs.push_back(Output::Send { link, packet: Packet::new(message, handles), ring });
         }
     }
 

@@ -60,16 +60,16 @@ impl<H: Clone> Leader<H> {
         for &link in &ended {
             self.links.insert(link, super::Link::new(true));
         }
-        self.rebuild(memories);
-        for (link, message, handles) in deferred {
-            self.handle(link, message, handles);
-        }
+        // Objects are swept of the dead before any parent hears of them, and named before any call looks for them.
+        let (offers, deferred): (Vec<_>, _) = deferred.into_iter().partition(|(_, up, _)| matches!(up, Up::Offer(..)));
+        self.rebuild(memories, offers);
+        deferred.into_iter().for_each(|(link, message, handles)| self.handle(link, message, handles));
         ended.iter().for_each(|&link| self.bury(link));
         let outputs = self.outputs.split_off(first_output);
         self.outputs.extend(outputs.into_iter().filter(|output| !ended.contains(&output.link())));
     }
 
-    fn rebuild(&mut self, memories: BTreeMap<LinkId, Memory>) {
+    fn rebuild(&mut self, memories: BTreeMap<LinkId, Memory>, offers: Vec<(LinkId, Up, Vec<H>)>) {
         let newest = memories.values().map(|memory| &memory.bulletin).max_by_key(|bulletin| bulletin.edition);
         self.bulletin = newest.cloned().unwrap_or_default();
         let epoch = self.bulletin.edition.epoch;
@@ -80,6 +80,7 @@ impl<H: Clone> Leader<H> {
             .map(|child| (child.pid, child))
             .collect();
         let (mut families, mut endings) = (Vec::new(), BTreeMap::new());
+        let (mut cells, mut locks) = (Vec::new(), Vec::new());
         for (link, memory) in memories {
             let is_taken = |pid| self.table.get(pid).is_some() || listed.get(&pid).is_some_and(|c| c.state.has_ended());
             let is_sound = |record: &Record| record.pid != 0 && !record.state.has_ended() && !is_taken(record.pid);
@@ -90,6 +91,8 @@ impl<H: Clone> Leader<H> {
             }
             memory.batches.into_iter().for_each(|batch| self.ids.claim(link, batch));
             endings.extend(memory.ended.into_iter().map(|record| (record.pin(), record)));
+            cells.extend(memory.cells.into_iter().map(|(cell, held)| (link, cell, held)));
+            locks.extend(memory.locks.into_iter().map(|lock| (link, lock)));
             for family in memory.families {
                 self.table.put(family.record);
                 self.settle(family.record.pid, Home::new(link));
@@ -102,6 +105,10 @@ impl<H: Clone> Leader<H> {
         self.ids.cursor = self.bulletin.horizon;
         self.bulletin.edition.epoch = epoch.wrapping_add(1);
         self.publish(true);
+        self.restore_cells(cells);
+        self.restore_locks(locks);
+        offers.into_iter().for_each(|(link, message, handles)| self.handle(link, message, handles));
+        self.catch_up_ipc();
 
         let absent = listed.values().filter(|child| self.homes.contains_key(&child.parent));
         let absent: Vec<Record> = absent.filter(|child| self.table.get(child.pid).is_none()).copied().collect();

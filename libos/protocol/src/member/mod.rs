@@ -2,6 +2,7 @@
 
 mod children;
 mod ids;
+mod ipc;
 mod notices;
 mod processes;
 
@@ -9,6 +10,7 @@ pub use children::{WaitOptions, Which};
 pub use processes::Birth;
 
 use crate::frame::Inbox;
+use crate::ipc::Request;
 use crate::wire::{Bulletin, Down, Family, Memory, Up};
 use crate::*;
 use alloc::boxed::Box;
@@ -38,6 +40,7 @@ pub struct Member<H> {
     ended: VecDeque<Record>,
     calls: BTreeMap<Ticket, Outstanding>,
     next_ticket: u64,
+    ipc: ipc::Ipc<H>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,7 +81,13 @@ impl<H: Clone> Member<H> {
             ended: VecDeque::new(),
             calls: BTreeMap::new(),
             next_ticket: 0,
+            ipc: ipc::Ipc::holding(BTreeMap::new()),
         }
+    }
+
+    /// The member of a picoprocess that this one makes.
+    fn offshoot(&self, process: Process) -> Self {
+        Self { ipc: ipc::Ipc::holding(self.ipc.cells.clone()), ..Self::hosting(process, self.bulletin.clone()) }
     }
 
     /// The leader, while it still runs inside this member. Every call that needn't wait is then answered at once.
@@ -100,12 +109,15 @@ impl<H: Clone> Member<H> {
     /// Takes in what was read from the stream. After an error, treat the stream as ended.
     pub fn receive(&mut self, bytes: &[u8], handles: impl IntoIterator<Item = H>) -> Result<(), Malformed> {
         self.inbox.push(bytes, handles);
-        while let Some((message, _)) = self.inbox.next()? {
+        while let Some((message, mut handles)) = self.inbox.next()? {
             match message {
                 Down::Notice(pid, notice) => self.notice(pid, notice),
                 Down::Reply(ticket, reply) => self.finish(ticket, reply),
                 Down::Locate(question, id) => self.send(Up::Located(question, self.ids.owner(id))),
                 Down::Bulletin(bulletin) => self.bulletin = bulletin,
+                Down::Cell(cell, state) => self.cell_changed(cell, state, handles.pop()),
+                Down::Locked(lock) => self.lock_changed(lock),
+                Down::Memory(pid, id) => self.memory_given(pid, id, handles.pop()),
                 Down::Ids(batch) => {
                     self.ids.grant(batch);
                     self.events.push_back(Event::Ids);
@@ -126,6 +138,9 @@ impl<H: Clone> Member<H> {
         self.next_ticket += 1;
         let again = if call.can_repeat() { Ok(call.clone()) } else { Err(Errno::EIO) };
         self.calls.insert(ticket, Outstanding { pid, progress: Progress::Sent(again) });
+        if let Call::Ipc(Request::Watch(cell)) = call {
+            self.note_watch(cell);
+        }
         match (self.record(pid), &call) {
             (None, _) => self.finish(ticket, Err(Errno::ESRCH)),
             // The leader can't tell this from a repeat of the call that made the session.
@@ -185,8 +200,10 @@ impl<H: Clone> Member<H> {
                 Progress::Replied(_) => {}
             }
         }
-        let memory = Memory { bulletin: self.bulletin.clone(), batches, families, ended: self.ended.clone().into() };
-        self.send_with(Up::Rejoin(memory), vec![process]);
+        let (bulletin, ended) = (self.bulletin.clone(), self.ended.clone().into());
+        let (cells, locks) = (self.ipc.cells.clone(), self.ipc.locks.all().collect());
+        self.send_with(Up::Rejoin(Memory { bulletin, batches, families, ended, cells, locks }), vec![process]);
+        self.offer_memories();
         repeats.into_iter().for_each(|message| self.send(message));
         failures.into_iter().for_each(|(ticket, error)| self.finish(ticket, Err(error)));
     }

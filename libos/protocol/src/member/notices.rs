@@ -1,5 +1,6 @@
 //! What a member does with the leader's news for one of its processes.
 
+use crate::ipc::IpcEvent;
 use crate::record::SIGCHLD;
 use crate::wire::{Notice, Up};
 use crate::{Event, Member, Pid, Record};
@@ -20,6 +21,7 @@ impl<H: Clone> Member<H> {
             Notice::Asked { thread, question, text } => {
                 self.events.push_back(Event::Asked { pid, thread, question, text })
             }
+            Notice::Mail { text, sender } => self.events.push_back(Event::Ipc(IpcEvent::Mail { pid, text, sender })),
             Notice::Foreground(group) => process.foreground = Some(group),
             Notice::Ended(watched) => {
                 self.events.extend(process.watches.remove(&watched).then_some(Event::Ended { pid, watched }))

@@ -93,7 +93,7 @@ impl<H: Clone> Member<H> {
     /// Nothing else may be done with this member until [`announce`](Self::announce), or until the fork has failed.
     /// The child must keep no handle to its parent's stream, nor to the leader's end of its own.
     pub fn derive(&self, birth: &Birth) -> Result<Self> {
-        Ok(Self::hosting(self.newborn(birth)?, self.bulletin.clone()))
+        Ok(self.offshoot(self.newborn(birth)?))
     }
 
     /// Completes a fork, in the parent. `stream` is the leader's end of the child's, and `process` is the child.
@@ -156,7 +156,7 @@ impl<H: Clone> Member<H> {
     ///
     /// The rules of [`derive`](Self::derive) hold, until [`announce_move`](Self::announce_move).
     pub fn derive_moved(&self, pid: Pid) -> Result<Self> {
-        Ok(Self::hosting(self.processes.get(&pid).ok_or(Errno::ESRCH)?.clone(), self.bulletin.clone()))
+        Ok(self.offshoot(self.processes.get(&pid).ok_or(Errno::ESRCH)?.clone()))
     }
 
     /// Completes a move, in the old member. What is on its way to the process follows it.
@@ -168,6 +168,7 @@ impl<H: Clone> Member<H> {
 
     fn evict(&mut self, pid: Pid) -> Option<Process> {
         self.ids.release_all_of(pid);
+        self.ipc.evict(pid);
         self.calls.retain(|_, call| call.pid != pid);
         self.processes.remove(&pid)
     }

@@ -1,0 +1,159 @@
+//! What a POSIX queue has beyond a System V one: a name, open descriptions, a quota, and mq_notify.
+
+use super::*;
+use crate::errno::require;
+use crate::wire::Notice;
+use limits::*;
+use linux_raw_sys::general::{CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SYS_RESOURCE, NAME_MAX};
+use pal_abi::Readiness;
+
+const MAX_MAIL: usize = 128;
+/// What Linux charges to `RLIMIT_MSGQUEUE` for each message, beyond its text.
+const MESSAGE_OVERHEAD: u64 = 96;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Mailboxes {
+    by_name: BTreeMap<Vec<u8>, ObjectId>,
+    all: BTreeMap<ObjectId, Mailbox>,
+    /// Who is to hear of a message in each empty queue, and with what.
+    requests: BTreeMap<ObjectId, (Pid, Vec<u8>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Mailbox {
+    is_linked: bool,
+    /// Whose quota it uses, and how much of it.
+    user: u32,
+    charge: u64,
+}
+
+impl Mailboxes {
+    pub fn forget(&mut self, pid: Pid) {
+        self.requests.retain(|_, (requester, _)| *requester != pid);
+    }
+}
+
+impl<H: Clone> Leader<H> {
+    pub(super) fn open_mailbox(
+        &mut self,
+        origin: Origin,
+        caller: &Caller<'_>,
+        lookup: &MailboxLookup,
+        cell: CellId,
+    ) -> Result<Status> {
+        self.check_unanchored(origin.link, cell)?;
+        let id = match (self.find_mailbox(&lookup.name)?, lookup.create) {
+            (None, None) => return Err(Errno::ENOENT),
+            (None, Some(new)) => self.create_mailbox(origin.pid, caller, &lookup.name, new)?,
+            (Some(_), Some(_)) if lookup.exclusive => return Err(Errno::EEXIST),
+            (Some(id), _) => {
+                self.status(id)?.ownership.check_access(caller, lookup.access, CAP_DAC_OVERRIDE).map(|()| id)?
+            }
+        };
+        self.anchor_cell(origin, cell, id, None);
+        self.status(id)
+    }
+
+    fn find_mailbox(&self, name: &[u8]) -> Result<Option<ObjectId>> {
+        require(!name.is_empty(), Errno::ENOENT)?;
+        require(!name.contains(&b'/') && name != b"." && name != b"..", Errno::EACCES)?;
+        require(name.len() <= NAME_MAX as usize, Errno::ENAMETOOLONG)?;
+        Ok(self.ipc.mailboxes.by_name.get(name).copied())
+    }
+
+    fn create_mailbox(&mut self, pid: Pid, caller: &Caller<'_>, name: &[u8], new: NewMailbox) -> Result<ObjectId> {
+        let (queues, messages, size) = match caller.can(CAP_SYS_RESOURCE) {
+            true => (MSGMNI, HARD_MSGMAX, HARD_MSGSIZEMAX),
+            false => (MQ_QUEUES_MAX, MQ_MSG_MAX, MQ_MSGSIZE_MAX),
+        };
+        let id = self.new_object_id(Kind::Mailbox, queues)?;
+        require((1..=messages.into()).contains(&new.max_messages), Errno::EINVAL)?;
+        require((1..=size.into()).contains(&new.max_size), Errno::EINVAL)?;
+        let (capacity, max_size) = (new.max_messages as u64, new.max_size as u64);
+        let (user, charge) = (self.sender(pid).uid, capacity * (max_size + MESSAGE_OVERHEAD));
+        let mailboxes = &mut self.ipc.mailboxes;
+        let used: u64 = mailboxes.all.values().filter(|other| other.user == user).map(|other| other.charge).sum();
+        require(used + charge <= new.allowance, Errno::EMFILE)?;
+        mailboxes.by_name.insert(name.into(), id);
+        mailboxes.all.insert(id, Mailbox { is_linked: true, user, charge });
+        let body = Body::Queue(Queue::posix(capacity, max_size));
+        self.add_object(Object::new(id, 0, Ownership::new(caller, new.mode), self.ipc.stamp(pid).time, body), None);
+        Ok(id)
+    }
+
+    fn sender(&self, pid: Pid) -> Sender {
+        Sender { pid, uid: self.table.get(pid).map_or(0, |record| record.profile.credentials.uid) }
+    }
+
+    pub(super) fn unlink_mailbox(&mut self, caller: &Caller<'_>, name: &[u8]) -> Result<()> {
+        let id = self.find_mailbox(name)?.ok_or(Errno::ENOENT)?;
+        self.status(id)?.ownership.check_owner(caller, CAP_FOWNER)?;
+        self.ipc.mailboxes.by_name.remove(name);
+        self.ipc.mailboxes.all.entry(id).and_modify(|mailbox| mailbox.is_linked = false);
+        self.reap_mailbox(id);
+        Ok(())
+    }
+
+    pub(super) fn close_mailbox(&mut self, id: ObjectId, pid: Pid) {
+        let _ = self.request_mail(pid, id, None);
+        self.reap_mailbox(id);
+    }
+
+    fn reap_mailbox(&mut self, id: ObjectId) {
+        let is_unlinked = self.ipc.mailboxes.all.get(&id).is_some_and(|mailbox| !mailbox.is_linked);
+        let Some(status) = self.status(id).ok().filter(|_| is_unlinked && !self.ipc.cells.anchored.has(id)) else {
+            return;
+        };
+        // A call keeps its description open, so only a broken member can still be waiting.
+        let _ = self.hold(id, |mut held| held.apply(Stamp::default(), &Op::Remove));
+        self.ipc.mailboxes.all.remove(&id);
+        self.ipc.mailboxes.requests.remove(&id);
+        self.retire(&status);
+    }
+
+    pub(super) fn request_mail(&mut self, pid: Pid, id: ObjectId, text: Option<&[u8]>) -> Result<()> {
+        require(self.ipc.mailboxes.all.contains_key(&id), self.error_for_missing(id))?;
+        let requester = self.ipc.mailboxes.requests.get(&id).map(|(requester, _)| *requester);
+        if let Some(text) = text {
+            require(text.len() <= MAX_MAIL, Errno::EINVAL)?;
+            require(requester.is_none(), Errno::EBUSY)?;
+            self.ipc.mailboxes.requests.insert(id, (pid, text.into()));
+        } else if requester == Some(pid) {
+            self.send_mail(id, None);
+        }
+        self.show_mailbox(id);
+        Ok(())
+    }
+
+    fn send_mail(&mut self, id: ObjectId, sender: Option<Sender>) {
+        if let Some((pid, text)) = self.ipc.mailboxes.requests.remove(&id) {
+            self.tell(pid, Notice::Mail { text, sender });
+        }
+    }
+
+    /// A message that a waiting receiver takes at once is never in the queue, and so sends no mail.
+    pub(super) fn mailbox_changed(&mut self, pid: Pid, before: &Status, after: &Status) {
+        if let (Detail::Queue(QueueStatus { messages: 0, .. }), Detail::Queue(QueueStatus { messages: 1.., .. })) =
+            (before.detail, after.detail)
+        {
+            self.send_mail(after.id, Some(self.sender(pid)));
+        }
+        self.show_mailbox(after.id);
+    }
+
+    /// Brings the cells of a queue's descriptions up to date. One that was lost with a leader is ready, for its error.
+    pub(super) fn show_mailbox(&mut self, id: ObjectId) {
+        let (mut readiness, mut messages) = (Readiness::READ | Readiness::WRITE | Readiness::ERROR, 0);
+        if let Ok(Status { detail: Detail::Queue(queue), .. }) = self.status(id) {
+            (readiness, messages) = (Readiness::empty(), queue.messages);
+            readiness.set(Readiness::READ, queue.messages > 0);
+            readiness.set(Readiness::WRITE, queue.messages < queue.capacity);
+        }
+        let requester = self.ipc.mailboxes.requests.get(&id).map_or(0, |(pid, _)| *pid);
+        self.update_anchored(id, |value| {
+            value[MAILBOX_READINESS] = readiness.bits().into();
+            value[MAILBOX_MESSAGES] = messages;
+            value[MAILBOX_REQUESTER] = requester.into();
+        });
+    }
+}
