@@ -83,6 +83,9 @@ pub enum Change<'a> {
     Seals(Seals),
     /// End a two-way pipe's reading ([`Readiness::READ`]), its writing ([`Readiness::WRITE`]), or both.
     Shutdown(Readiness),
+    /// Of an end of a two-way pipe: let the whole sandbox open it as [`Uri::Published`](crate::Uri::Published),
+    /// until it hangs up. The name is like a [`PipeName`](crate::PipeName), and apart from those. `Exists` if taken.
+    Publish(Bytes<'a>),
     /// Take, change or drop a lock that other users of the host see. `WouldBlock` if another is in the way.
     /// Needs [`Capabilities::LOCKS`](crate::Capabilities::LOCKS).
     Lock(Lock),

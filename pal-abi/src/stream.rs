@@ -18,6 +18,9 @@ pub enum Uri<'a> {
     Pipe(PipeName<'a>),
     /// `pipe.srv:NAME`. The name is taken until the last handle to the server, in any picoprocess, is gone.
     PipeServer(PipeName<'a>),
+    /// `pipe:NAME`, a second handle to the end that was [published](crate::Change::Publish) under that name.
+    /// [`Error::NotFound`](crate::Error::NotFound) if there is none, or it has hung up.
+    Published(Bytes<'a>),
     /// `dev:`, something of the host's.
     Device(Device),
     /// A second handle to an open stream, sharing its cursor, mode and locks.

@@ -63,6 +63,10 @@ pub enum Request<'a> {
     Serve(&'a [u8], PipeKind),
     /// Gives a connection to the server of a name.
     Connect(&'a [u8], PipeKind),
+    /// \[pipe\] Keeps this end under a name, until it hangs up.
+    Publish(&'a [u8]),
+    /// Gives the end that is kept under a name.
+    Published(&'a [u8]),
     /// \[pipe, handles\] Sends the payload and the handles. The flag says that the sender had more than fitted.
     Send(bool),
     /// \[pipe\] Ends reading, writing or both.

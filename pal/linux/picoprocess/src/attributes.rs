@@ -79,6 +79,7 @@ pub fn change(object: &Handle, change: &Change<'_>) -> Result<u64> {
         Change::Times(accessed, modified) => return by_monitor(Request::Times(*accessed, *modified), &[fd?]),
         Change::RemoveXattr(name) => return by_monitor(Request::RemoveXattr(name), &[fd?]),
         Change::Shutdown(directions) => return by_monitor(Request::Shutdown(*directions), &[fd?]),
+        Change::Publish(name) => return by_monitor(Request::Publish(name), &[fd?]),
         Change::WatchFile(file, events) => return by_monitor(Request::WatchFile(*events), &[fd?, handle::fd(file)?]),
         Change::UnwatchFile(watch) => return by_monitor(Request::UnwatchFile(*watch), &[fd?]),
         Change::Affinity(cpus) => return by_monitor(Request::SetAffinity(process::name_thread(object)?, **cpus), &[]),

@@ -157,6 +157,8 @@ impl<'a> Monitor<'a> {
             (Request::System, []) => objects::system(),
             (Request::Serve(name, kind), []) => self.servers.serve(&self.events, name, kind),
             (Request::Connect(name, kind), []) => self.servers.connect(name, kind),
+            (Request::Publish(name), [pipe]) => self.servers.publish(&self.events, name, pipe),
+            (Request::Published(name), []) => self.servers.published(name),
             (Request::Send(is_cut), [pipe, handles @ ..]) => pipes::send(pipe, payload, handles, is_cut),
             (Request::Shutdown(directions), [pipe]) => pipes::shut_down(pipe, directions),
             (Request::Capacity(bytes), [pipe]) => pipes::capacity(pipe, bytes),

@@ -7,44 +7,69 @@ use crate::channel;
 use linux_common::protocol::MAX_PIPE_NAME;
 use pal_abi::{PipeKind, Readiness};
 use rustix::event::epoll::{self, EventFlags};
-use rustix::io::{Errno, Result};
+use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 use rustix::net::{self, Shutdown, SocketType, sockopt};
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
-/// A name, and whether its connections carry messages.
-type Key = (Vec<u8>, bool);
+/// Each has names of its own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Space {
+    ByteServers,
+    MessageServers,
+    PublishedEnds,
+}
 
-/// For each name, the socket on which its server is sent connections.
+type Key = (Vec<u8>, Space);
+
+/// For each name, the socket on which its server is sent connections, or the end that was published.
 #[derive(Default)]
 pub struct Servers {
     sockets: BTreeMap<Key, OwnedFd>,
     names: BTreeMap<RawFd, Key>,
 }
 
+fn key_in(space: Space, name: &[u8]) -> Result<Key> {
+    if name.len() > MAX_PIPE_NAME { Err(Errno::NAMETOOLONG) } else { Ok((name.to_vec(), space)) }
+}
+
 fn key(name: &[u8], kind: PipeKind) -> Result<Key> {
     match kind {
-        _ if name.len() > MAX_PIPE_NAME => Err(Errno::NAMETOOLONG),
         PipeKind::OneWay => Err(Errno::INVAL),
-        _ => Ok((name.to_vec(), kind == PipeKind::Messages)),
+        PipeKind::Bytes => key_in(Space::ByteServers, name),
+        PipeKind::Messages => key_in(Space::MessageServers, name),
     }
 }
 
 impl Servers {
-    pub fn serve(&mut self, events: &OwnedFd, name: &[u8], kind: PipeKind) -> Result<Reply> {
-        let key = key(name, kind)?;
-        if let Some(socket) = self.sockets.get(&key)
-            && !self.forget_if_closed(events, socket.as_raw_fd())
+    /// Keeps `socket` under a name, until it hangs up.
+    fn keep(&mut self, events: &OwnedFd, key: Key, socket: OwnedFd) -> Result<()> {
+        if let Some(holder) = self.sockets.get(&key)
+            && !self.forget_if_closed(events, holder.as_raw_fd())
         {
             return Err(Errno::EXIST);
         }
+        super::watch(events, socket.as_fd(), EventFlags::HUP)?;
+        self.names.insert(socket.as_raw_fd(), key.clone());
+        self.sockets.insert(key, socket);
+        Ok(())
+    }
+
+    pub fn serve(&mut self, events: &OwnedFd, name: &[u8], kind: PipeKind) -> Result<Reply> {
         let [ours, theirs] = channel::pair()?;
         // The buffer bounds the connections that can wait. The kernel cuts this down to its limit.
         sockopt::set_socket_send_buffer_size(&ours, 2 << 20)?;
-        super::watch(events, ours.as_fd(), EventFlags::HUP)?;
-        self.names.insert(ours.as_raw_fd(), key.clone());
-        self.sockets.insert(key, ours);
-        Ok(Reply::fd(theirs))
+        self.keep(events, key(name, kind)?, ours).map(|()| Reply::fd(theirs))
+    }
+
+    pub fn publish(&mut self, events: &OwnedFd, name: &[u8], end: &OwnedFd) -> Result<Reply> {
+        sockopt::socket_type(end).map_err(|_| Errno::BADF)?;
+        self.keep(events, key_in(Space::PublishedEnds, name)?, fcntl_dupfd_cloexec(end, 0)?).map(Reply::done)
+    }
+
+    pub fn published(&self, name: &[u8]) -> Result<Reply> {
+        let end = self.sockets.get(&key_in(Space::PublishedEnds, name)?).filter(|end| !has_hung_up(end));
+        fcntl_dupfd_cloexec(end.ok_or(Errno::NOENT)?, 0).map(Reply::fd)
     }
 
     pub fn connect(&self, name: &[u8], kind: PipeKind) -> Result<Reply> {
