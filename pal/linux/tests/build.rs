@@ -1,0 +1,5 @@
+//! Links the images that take the libOS's place.
+
+fn main() {
+    println!("cargo::rustc-env=CONFORMANCE_IMAGE={}", image_build::cdylib("pal-conformance", "run_check").display());
+}
