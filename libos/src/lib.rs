@@ -1,12 +1,32 @@
-//! Graphene's library OS.
+//! Graphene's library OS: Linux's system calls, served through the 39 calls of the host ABI.
+//!
+//! docs/architecture.md is the map. `unsafe` is denied, except in the few modules that say otherwise.
 
-#![no_std]
+#![cfg_attr(not(test), no_std)]
+#![deny(unsafe_code)]
 
-#[cfg(freestanding)]
-core::arch::global_asm!(".globl graphene_start", "graphene_start: ud2");
+extern crate alloc;
 
-#[cfg(freestanding)]
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    loop {}
-}
+mod boot;
+mod coordination;
+mod cpu;
+mod errno;
+mod exec;
+mod file;
+mod fs;
+mod futex;
+mod guest;
+mod host;
+mod io;
+mod memory;
+mod rewrite;
+mod signal;
+mod snapshot;
+mod sync;
+mod syscall;
+mod system;
+mod task;
+mod time;
+
+pub use boot::boot;
+pub use syscall::{Call, REFUSED, TABLE};

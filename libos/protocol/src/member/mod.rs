@@ -151,6 +151,12 @@ impl<H: Clone> Member<H> {
         ticket
     }
 
+    /// Makes a call whose outcome nobody waits for.
+    pub fn notify(&mut self, pid: Pid, call: Call) {
+        let ticket = self.call(pid, call);
+        self.calls.remove(&ticket);
+    }
+
     /// Takes the outcome of a call, if it has come. Asking for the wrong type gives `EIO`.
     pub fn reply<T: FromReply>(&mut self, ticket: Ticket) -> Option<Result<T>> {
         if let Progress::Sent(_) = self.calls.get(&ticket)?.progress {

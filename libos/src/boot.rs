@@ -1,0 +1,90 @@
+//! How a picoprocess starts: as the sandbox's first, or with a role from its creator.
+
+use crate::coordination::{self, Member, Membership};
+use crate::errno::{Errno, Result};
+use crate::fs::{self, FsContext};
+use crate::signal::{Actions, SignalSet};
+use crate::snapshot::{Saver, stream};
+use crate::task::{self, Credentials, FIRST_PID, Limit, Limits, Process, Task, Thread, world};
+use crate::{cpu, exec, host, io, syscall};
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use libos_protocol::{INIT, Profile};
+use pal_abi::launch::{Report, StartProblem};
+use pal_abi::{Clock, Created, Device, Handle, Pal, Start, Uri};
+use serde::{Deserialize, Serialize};
+
+/// What a fresh picoprocess is for. It comes first in the snapshot that it is sent.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Role {
+    Leader,
+    /// The child of a `fork`.
+    Child,
+    /// A process that has called `execve`.
+    Program,
+}
+
+impl Role {
+    pub fn begin(self) -> Result<Saver> {
+        let mut snapshot = Saver::default();
+        snapshot.put(&self).map(|()| snapshot)
+    }
+}
+
+pub fn start_picoprocess(snapshot: &Saver) -> Result<Created> {
+    let fresh = host::start_fresh_picoprocess()?;
+    stream::send(&fresh.stream, snapshot).map(|()| fresh)
+}
+
+/// The libOS's entry.
+pub fn boot(pal: &'static Pal, start: &'static Start) -> ! {
+    host::init(pal, start);
+    cpu::catch_exceptions();
+    syscall::start_observing();
+    let task = match host::open(&Uri::Device(Device::Creator)) {
+        // If this fails the creator has died, or the host is out of room: the sandbox sees a killed process.
+        Ok(creator) => take_role(creator).unwrap_or_else(|_| host::end_picoprocess(125)),
+        Err(_) => first_task().unwrap_or_else(|report| {
+            host::launcher::report(&report);
+            host::end_picoprocess(126)
+        }),
+    };
+    world::join(&task.thread.carrier);
+    task::run(Box::new(task));
+    host::end_thread()
+}
+
+fn take_role(creator: Handle) -> Result<Task> {
+    let mut input = stream::receive(&creator)?;
+    match input.take()? {
+        Role::Leader => {
+            drop(creator);
+            coordination::leader::serve(input).and(Err(Errno::EIO))
+        }
+        role => task::restore_task(role, input, creator),
+    }
+}
+
+fn first_task() -> core::result::Result<Task, Report> {
+    let config = host::config();
+    let bad_directory = |error: Errno| Report::StartFailed {
+        problem: StartProblem::BadDirectory(error.describe().into()),
+        path: config.directory.clone(),
+    };
+    let limits = Limits::new(config.limits.map(|(soft, hard)| Limit { soft, hard }));
+    let actions = Arc::new(Actions::ignoring(SignalSet(config.ignored_signals)));
+    let process = Arc::new(Process::new(FIRST_PID, INIT, Arc::default(), limits, actions));
+    let credentials = Arc::new(Credentials::new(config.uid, config.gid, config.groups.clone()));
+    let thread = Thread::new(FIRST_PID, credentials, SignalSet(config.blocked_signals));
+    Membership::alone(Member::first(FIRST_PID, Profile::default(), host::now(Clock::Monotonic))).take_up();
+    let mut task = Task::new(process, thread, Arc::default(), Arc::new(FsContext::new(config).map_err(bad_directory)?));
+    task.publish();
+    io::open_standard_streams(&task);
+    match fs::change_directory(&task, &config.directory) {
+        Err(error) if !config.directory_is_optional => return Err(bad_directory(error)),
+        _ => {}
+    }
+    exec::first_program(&task)?.start(&mut task);
+    crate::time::rearm();
+    Ok(task)
+}

@@ -1,0 +1,94 @@
+//! What the doorbell may mean, and acting on the protocol's events.
+
+use super::{Membership, news, with_member, with_membership};
+use crate::errno::{Errno, Result};
+use crate::signal::{self, Info, Signal};
+use crate::sync::Mutex;
+use crate::task::{FIRST_PID, Pid, PidFd, Process, remote};
+use crate::{fs, host, time};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+use libos_protocol::{Call, Event, Target};
+use linux_raw_sys::general::SI_USER;
+use pal_abi::Readiness;
+use pal_abi::launch::Order;
+
+/// Which part of the libOS a question is for.
+#[derive(Clone, Copy)]
+pub enum Topic {
+    Proc,
+    Task,
+}
+
+/// The doorbell doesn't say who rang: the leader, a timer or the launcher. No lock may be held.
+pub fn answer_doorbell() {
+    with_membership(Membership::drain_to_end);
+    time::expire_timers();
+    if let Some(first) = Process::find(FIRST_PID) {
+        core::iter::from_fn(host::launcher::take_order).for_each(|order| obey(&first, order));
+    }
+    act_on_events();
+}
+
+fn obey(first: &Process, order: Order) {
+    match order {
+        Order::Signal(number) => {
+            if let Ok(signal) = Signal::new(number.into()) {
+                let _ = signal::send(first, None, Info::from_process(signal, SI_USER as i32, 0, host::config().uid));
+            }
+        }
+        Order::TerminalSignal(number) => with_member(|member| {
+            member.notify(first.pid, Call::Raise(Target::Foreground(0), libos_protocol::Signal::plain(number)));
+        }),
+    }
+}
+
+/// No lock may be held.
+pub fn act_on_events() {
+    /// One thread acts at a time, which keeps the events in order.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    while let (Some(event), _) = with_membership(|own| own.events.pop_front()) {
+        act_on(event);
+    }
+}
+
+fn act_on(event: Event) -> Option<()> {
+    match event {
+        Event::Replied(_) | Event::Ids => news().notify(Readiness::READ),
+        Event::Signal { pid, thread, signal, sender } => {
+            let process = Process::find(pid)?;
+            let thread = thread.map(|tid| process.thread(tid).ok_or(())).transpose().ok()?;
+            signal::send(&process, thread.as_deref(), Info::received(&signal, sender)?).ok()?;
+        }
+        Event::Child { pid, child, signal } => {
+            let parent = Process::find(pid)?;
+            if let Some(signal) = signal.and_then(|number| Signal::new(number.into()).ok()) {
+                signal::tell_of_child(&parent, signal, &child);
+            }
+            parent.children.notify(Readiness::READ);
+        }
+        Event::ParentEnded { pid, parent } => {
+            let orphan = Process::find(pid)?;
+            orphan.parent.store(with_member(|member| member.record(pid).map(|record| record.parent))?, Relaxed);
+            let signal = orphan.settings.lock().parent_death_signal?;
+            signal::send(&orphan, None, Info::from_process(signal, SI_USER as i32, parent, 0)).ok()?;
+        }
+        Event::Ended { watched, .. } => PidFd::note_end(watched),
+        Event::Ipc(_) => {}
+        Event::Asked { pid, thread, question, text } => {
+            let reply = Process::find(pid).ok_or(Errno::ESRCH).and_then(|process| answer(&process, thread, &text));
+            with_member(|member| member.answer(question, reply.map_err(Into::into)));
+        }
+    }
+    Some(())
+}
+
+fn answer(process: &Arc<Process>, thread: Pid, text: &[u8]) -> Result<Vec<u8>> {
+    match text.split_first() {
+        Some((&topic, question)) if topic == Topic::Proc as u8 => fs::proc::answer(process, thread, question),
+        Some((&topic, question)) if topic == Topic::Task as u8 => remote::answer(process, thread, question),
+        _ => Err(Errno::EIO),
+    }
+}

@@ -1,0 +1,134 @@
+//! Running a program. All that can fail is done first, in [`Program::prepare`], while the old program is still whole.
+
+mod elf;
+mod first;
+mod load;
+mod script;
+mod stack;
+
+pub use first::first_program;
+pub use stack::Strings;
+
+use crate::errno::{Errno, Result};
+use crate::file::{DirFd, File};
+use crate::fs;
+use crate::snapshot::saved_fields;
+use crate::task::{FIRST_PID, Side, Task, world};
+use crate::time::MILLISECOND;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use elf::Elf;
+use pal_abi::{Clock, Deadline, Position};
+
+/// How deep a script's interpreter may itself be a script.
+const MAX_SCRIPTS: usize = 5;
+/// Enough for a `#!` line, and for the headers of nearly every ELF file.
+const HEAD_LEN: usize = 1024;
+
+/// Why a program can't be run.
+pub struct Refusal {
+    pub errno: Errno,
+    /// For a person: words that follow the file's name, where the errno doesn't say enough.
+    reason: Option<&'static str>,
+    /// The file at fault, unless it is the program itself.
+    interpreter: Option<Vec<u8>>,
+}
+
+impl Refusal {
+    fn format(reason: &'static str) -> Self {
+        Self { reason: Some(reason), ..Errno::ENOEXEC.into() }
+    }
+
+    fn of_interpreter(self, path: &[u8]) -> Self {
+        Self { interpreter: self.interpreter.or_else(|| Some(path.into())), ..self }
+    }
+}
+
+impl From<Errno> for Refusal {
+    fn from(errno: Errno) -> Self {
+        Self { errno, reason: None, interpreter: None }
+    }
+}
+
+/// A program that is ready to be loaded.
+pub struct Program {
+    executable: Elf,
+    interpreter: Option<Elf>,
+    /// The name that it was run by.
+    path: Vec<u8>,
+    arguments: Strings,
+    environment: Strings,
+    pub is_script: bool,
+}
+
+saved_fields!(Program { executable, interpreter, path, arguments, environment, is_script });
+
+fn read_head(task: &Task, file: &File) -> Result<Vec<u8>> {
+    let mut head = alloc::vec![0; HEAD_LEN];
+    let len = file.read(task, Position::At(0), &[head.as_mut_slice().into()])?;
+    head.truncate(len);
+    Ok(head)
+}
+
+impl Program {
+    /// `path` is what the program, or a script's interpreter, is told that `file` is called.
+    pub fn prepare(
+        task: &Task,
+        mut file: Arc<File>,
+        path: Vec<u8>,
+        mut arguments: Strings,
+        environment: Strings,
+    ) -> core::result::Result<Self, Refusal> {
+        let open = |path: &[u8]| match path {
+            [] => Err(Refusal::from(Errno::EACCES)),
+            _ => fs::open_executable(task, DirFd::Cwd, path, true)
+                .map_err(|error| Refusal::from(error).of_interpreter(path)),
+        };
+        if arguments.count() == 0 {
+            arguments.push(b"");
+        }
+        let mut name = path.clone();
+        for depth in 0..=MAX_SCRIPTS {
+            let blame = |refusal: Refusal| if depth == 0 { refusal } else { refusal.of_interpreter(&name) };
+            let head = read_head(task, &file)?;
+            if let Some(line) = script::parse(&head).map_err(blame)? {
+                arguments =
+                    arguments.with_first_replaced([line.interpreter].into_iter().chain(line.argument).chain([&*name]));
+                (file, name) = (open(line.interpreter)?, line.interpreter.into());
+                continue;
+            }
+            let executable = Elf::parse(task, file, &head).map_err(blame)?;
+            let load_interpreter = |path: Vec<u8>| {
+                let file = open(&path)?;
+                let parsed = Elf::parse(task, file.clone(), &read_head(task, &file)?);
+                parsed.map_err(|refusal| Refusal { errno: Errno::ELIBBAD, ..refusal.of_interpreter(&path) })
+            };
+            let interpreter =
+                executable.interpreter_path(task, &head).map_err(blame)?.map(load_interpreter).transpose()?;
+            stack::check_room(task, &arguments, &environment)?;
+            return Ok(Self { executable, interpreter, path, arguments, environment, is_script: depth > 0 });
+        }
+        Err(Errno::ELOOP.into())
+    }
+
+    /// execve(2), from the point where only the host can still make it fail.
+    pub fn replace_running(self, task: &mut Task) -> Result<()> {
+        // The sandbox ends with its first picoprocess, so the first process can't leave it: its lodgers must.
+        while task.process.pid == FIRST_PID && !task.process.is_alone() {
+            match task.sleep(Deadline::monotonic(crate::host::now(Clock::Monotonic) + MILLISECOND)) {
+                Err(reason) if reason.is_restart() => return Err(Errno::RESTART_ALWAYS),
+                _ => {}
+            }
+        }
+        let mut world = world::stop(task)?;
+        task.release_futexes();
+        if task.process.is_alone() {
+            task.end_other_threads(&mut world);
+        } else if task.move_out(&self, &mut world)? == Side::Old {
+            return Ok(());
+        }
+        drop(world);
+        self.start(task);
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! The saved form of an open file.
+
+use super::{Descriptor, Fd, FdTable, File, FileOps, OpenFlags};
+use crate::errno::{Errno, Result};
+use crate::snapshot::{Restorer, Save, Saver, saved_by_serde, saved_fields};
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::any::Any;
+
+macro_rules! kinds {
+    ($($number:literal => $kind:ty,)*) => {
+        impl Save for Box<dyn FileOps> {
+            fn save(&self, out: &mut Saver) -> Result<()> {
+                $(if let Some(ops) = (&**self as &dyn Any).downcast_ref::<$kind>() {
+                    return out.put(&($number as u8)).and_then(|()| ops.save(out));
+                })*
+                Err(Errno::EOPNOTSUPP)
+            }
+
+            fn restore(input: &mut Restorer) -> Result<Self> {
+                match input.take::<u8>()? {
+                    $($number => Ok(Box::new(input.restore::<$kind>()?)),)*
+                    _ => Err(Errno::EIO),
+                }
+            }
+        }
+    };
+}
+
+// Every kind of file has a row. The numbers are part of the saved form: never reuse one.
+kinds! {
+    // Processes.
+    1 => crate::signal::SignalFd,
+    2 => crate::task::PidFd,
+    // The file tree, from 10.
+
+    // Pipes, terminals and readiness, from 30.
+
+    // Sockets, from 50.
+
+    // Message queues, from 70.
+}
+
+saved_by_serde!(Fd, OpenFlags);
+saved_fields!(File { ops, flags, location });
+saved_fields!(Descriptor { file, close_on_exec });
+
+impl Save for FdTable {
+    fn save(&self, out: &mut Saver) -> Result<()> {
+        self.entries().collect::<Vec<_>>().save(out)
+    }
+
+    fn restore(input: &mut Restorer) -> Result<Self> {
+        let table = Self::default();
+        for (fd, descriptor) in input.restore::<Vec<_>>()? {
+            table.replace(fd, descriptor)?;
+        }
+        Ok(table)
+    }
+}

@@ -1,0 +1,174 @@
+//! Open files, and the descriptors that name them.
+
+mod kinds;
+mod table;
+
+pub use table::*;
+
+use crate::errno::{Errno, Result, ensure};
+use crate::fs::Location;
+use crate::syscall::linux_flags;
+use crate::task::{Task, WaitQueue};
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::any::Any;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use pal_abi::{Flush, Handle, Metadata, Position, Readiness, Resize, Sink, Source, Whence};
+
+linux_flags! {
+    pub struct OpenFlags: u32 {
+        O_WRONLY, O_RDWR, O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND, O_NONBLOCK, O_DSYNC, FASYNC, O_DIRECT,
+        O_LARGEFILE, O_DIRECTORY, O_NOFOLLOW, O_NOATIME, O_CLOEXEC, __O_SYNC, O_PATH, __O_TMPFILE,
+    }
+}
+
+impl OpenFlags {
+    /// The flags that `F_SETFL` changes.
+    pub const CHANGEABLE: Self =
+        Self::O_APPEND.union(Self::O_NONBLOCK).union(Self::FASYNC).union(Self::O_DIRECT).union(Self::O_NOATIME);
+
+    pub fn can_read(self) -> bool {
+        !self.intersects(Self::O_WRONLY | Self::O_PATH)
+    }
+
+    pub fn can_write(self) -> bool {
+        matches!(self & (Self::O_WRONLY | Self::O_RDWR | Self::O_PATH), Self::O_WRONLY | Self::O_RDWR)
+    }
+}
+
+/// One read or write.
+#[derive(Clone, Copy)]
+pub struct Io<'a> {
+    pub task: &'a Task,
+    pub file: &'a File,
+    pub position: Position,
+}
+
+/// What a mapping of a file shows.
+pub enum Backing<'a> {
+    Host(&'a Handle),
+    Zeros,
+}
+
+/// How to learn that a file is ready.
+pub enum Pollable<'a> {
+    /// It always is, like a regular file, and epoll refuses it.
+    Always,
+    /// Exactly when this stream of the host's is.
+    Host(&'a Handle),
+    /// It is ready for this now, and the queue is notified of each event.
+    Local(Readiness, &'a WaitQueue),
+}
+
+/// What a kind of file does. The defaults are Linux's answers for a file that can't.
+pub trait FileOps: Any + Send + Sync {
+    fn read(&self, _io: Io<'_>, _buffers: &[Sink<'_>]) -> Result<usize> {
+        Err(Errno::EINVAL)
+    }
+
+    fn write(&self, _io: Io<'_>, _buffers: &[Source<'_>]) -> Result<usize> {
+        Err(Errno::EINVAL)
+    }
+
+    fn seek(&self, _task: &Task, _whence: Whence, _offset: i64) -> Result<u64> {
+        Err(Errno::ESPIPE)
+    }
+
+    /// Fills `buffer` with `linux_dirent64` records.
+    fn read_directory(&self, _task: &Task, _file: &File, _buffer: Sink<'_>) -> Result<usize> {
+        Err(Errno::ENOTDIR)
+    }
+
+    /// The file as the guest sees it.
+    fn metadata(&self, task: &Task, file: &File) -> Result<Metadata>;
+
+    /// What `/proc/PID/fd` shows for a file with no location, such as `pipe:[7]`.
+    fn describe(&self) -> Vec<u8> {
+        b"anon_inode:[unknown]".into()
+    }
+
+    fn pollable(&self, _task: &Task) -> Pollable<'_> {
+        Pollable::Always
+    }
+
+    fn ioctl(&self, _task: &Task, _file: &File, _request: u32, _argument: usize) -> Result<usize> {
+        Err(Errno::ENOTTY)
+    }
+
+    fn backing(&self) -> Result<Backing<'_>> {
+        Err(Errno::ENODEV)
+    }
+
+    fn flush(&self, _depth: Flush) -> Result<()> {
+        Err(Errno::EINVAL)
+    }
+
+    fn resize(&self, _task: &Task, _change: Resize) -> Result<()> {
+        Err(Errno::EINVAL)
+    }
+
+    /// The host's stream that holds this file's mode and locks, where other processes see them.
+    fn host_stream(&self) -> Result<Option<&Handle>> {
+        Ok(None)
+    }
+
+    /// Called before another picoprocess gets this file, to move what must stay shared out of this one.
+    fn prepare_to_share(&self, _file: &File) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// An open file description: what `dup` and `fork` share.
+pub struct File {
+    ops: Box<dyn FileOps>,
+    flags: AtomicU32,
+    location: Option<Location>,
+}
+
+impl File {
+    pub fn new(ops: impl FileOps, flags: OpenFlags, location: Option<Location>) -> Arc<Self> {
+        Self::from_boxed(Box::new(ops), flags, location)
+    }
+
+    pub fn from_boxed(ops: Box<dyn FileOps>, flags: OpenFlags, location: Option<Location>) -> Arc<Self> {
+        use OpenFlags as F;
+        let kept = flags - (F::O_CREAT | F::O_EXCL | F::O_NOCTTY | F::O_TRUNC | F::O_CLOEXEC);
+        Arc::new(Self { ops, flags: AtomicU32::new(kept.bits()), location })
+    }
+
+    pub fn ops(&self) -> &dyn FileOps {
+        &*self.ops
+    }
+
+    /// The file's own type, if it is `T`.
+    pub fn downcast<T: FileOps>(&self) -> Option<&T> {
+        (self.ops() as &dyn Any).downcast_ref()
+    }
+
+    /// The flags as this picoprocess last knew them.
+    pub fn flags(&self) -> OpenFlags {
+        OpenFlags::from_bits_retain(self.flags.load(Relaxed))
+    }
+
+    /// Where in the tree it was opened, unless it is a pipe or the like.
+    pub fn location(&self) -> Option<&Location> {
+        self.location.as_ref()
+    }
+
+    pub fn metadata(&self, task: &Task) -> Result<Metadata> {
+        self.ops.metadata(task, self)
+    }
+
+    #[inline]
+    pub fn read(&self, task: &Task, position: Position, buffers: &[Sink<'_>]) -> Result<usize> {
+        ensure!(self.flags().can_read(), EBADF);
+        self.ops.read(Io { task, file: self, position }, buffers)
+    }
+
+    #[inline]
+    pub fn write(&self, task: &Task, position: Position, buffers: &[Source<'_>]) -> Result<usize> {
+        ensure!(self.flags().can_write(), EBADF);
+        self.ops.write(Io { task, file: self, position }, buffers)
+    }
+}

@@ -1,0 +1,28 @@
+//! Messages to and from `graphene-run`.
+
+use super::pal;
+use alloc::boxed::Box;
+use once_cell::race::OnceBox;
+use pal_abi::launch::{MAX_MESSAGE, Order, Report};
+use pal_abi::{Device, Handle, Transfer, TransferFlags, Uri};
+
+fn stream() -> &'static Handle {
+    static STREAM: OnceBox<Handle> = OnceBox::new();
+    STREAM.get_or_init(|| Box::new(super::open(&Uri::Device(Device::Launcher)).unwrap_or_default()))
+}
+
+/// Tells the launcher something. Without a launcher there is nobody to tell, so failure is silent.
+pub fn report(report: &Report) {
+    if let Some(message) = postcard::to_allocvec(report).ok().filter(|message| message.len() <= MAX_MESSAGE) {
+        let how = Transfer::next(TransferFlags::empty());
+        let _ = pal().stream_write(stream(), &how, [message.as_slice().into()].as_slice().into());
+    }
+}
+
+/// The next order, if one has come.
+pub fn take_order() -> Option<Order> {
+    let mut message = [0; 16];
+    let how = Transfer::next(TransferFlags::NO_WAIT);
+    let len = pal().stream_read(stream(), &how, [message.as_mut_slice().into()].as_slice().into()).ok()?;
+    postcard::from_bytes(message.get(..len)?).ok()
+}

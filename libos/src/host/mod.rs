@@ -1,0 +1,48 @@
+//! The libOS's only way to the host: the PAL's table and its start record.
+//!
+//! The calls that are safe are made straight on [`pal`]. The others have a safe form in [`raw`].
+
+#[cfg(freestanding)]
+mod image;
+pub mod launcher;
+mod raw;
+
+pub use raw::*;
+
+use crate::errno::Result;
+use alloc::boxed::Box;
+use once_cell::race::OnceBox;
+use pal_abi::launch::Config;
+use pal_abi::{Capabilities, Change, Clock, Handle, Query, Uri};
+
+/// What the launcher asked for. It is the same in every picoprocess.
+pub fn config() -> &'static Config {
+    static CONFIG: OnceBox<Config> = OnceBox::new();
+    CONFIG.get_or_init(|| Box::new(postcard::from_bytes(&start().config).expect("the launcher's config is malformed")))
+}
+
+pub fn has(capability: Capabilities) -> bool {
+    start().capabilities.contains(capability)
+}
+
+/// Reads a clock, in nanoseconds.
+pub fn now(clock: Clock) -> u64 {
+    pal().system_time_query(clock).expect("the host has no clock")
+}
+
+pub fn random_bytes(buffer: &mut [u8]) {
+    pal().random_bits_read(buffer.into()).expect("the host has no randomness");
+}
+
+/// Opens a stream that has no peer.
+pub fn open(uri: &Uri<'_>) -> Result<Handle> {
+    Ok(pal().stream_open(uri)?.stream)
+}
+
+pub fn query(object: &Handle, query: Query<'_>) -> Result<u64> {
+    Ok(pal().stream_attr_query_by_handle(object, query)?)
+}
+
+pub fn change(object: &Handle, change: &Change<'_>) -> Result<u64> {
+    Ok(pal().stream_attr_set_by_handle(object, change)?)
+}

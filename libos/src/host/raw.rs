@@ -1,0 +1,106 @@
+//! Safe forms of the PAL's unsafe calls.
+#![allow(unsafe_code)]
+
+use crate::errno::{Errno, Result};
+use alloc::boxed::Box;
+use once_cell::race::OnceRef;
+use pal_abi::{Allocation, Created, Creation, Handle, Mapping, PageChange, Pal, Range, Start};
+
+static PAL: OnceRef<'static, Pal> = OnceRef::new();
+static START: OnceRef<'static, Start> = OnceRef::new();
+
+pub fn init(pal: &'static Pal, start: &'static Start) {
+    PAL.get_or_init(|| pal);
+    START.get_or_init(|| start);
+}
+
+#[inline]
+pub fn pal() -> &'static Pal {
+    PAL.get().expect("no host")
+}
+
+#[inline]
+pub fn start() -> &'static Start {
+    START.get().expect("no host")
+}
+
+/// No Rust value lives in the guest's range, which is why the memory calls below are safe.
+fn in_guest(range: Range) -> Result<()> {
+    let guest = start().guest_range;
+    if guest.start <= range.start && range.start <= range.end && range.end <= guest.end {
+        Ok(())
+    } else {
+        Err(Errno::ENOMEM)
+    }
+}
+
+pub fn map_zeroed(mapping: Mapping) -> Result<()> {
+    in_guest(mapping.range)?;
+    // SAFETY: the range is the guest's.
+    Ok(unsafe { pal().virt_mem_alloc(&Allocation::Zeroed(mapping)) }?)
+}
+
+pub fn map_stream(stream: &Handle, offset: u64, mapping: Mapping) -> Result<()> {
+    in_guest(mapping.range)?;
+    // SAFETY: the range is the guest's.
+    Ok(unsafe { pal().stream_map(stream, offset, &mapping) }?)
+}
+
+pub fn move_pages(from: Range, to: Range) -> Result<()> {
+    in_guest(from).and(in_guest(to))?;
+    // SAFETY: both ranges are the guest's.
+    Ok(unsafe { pal().virt_mem_alloc(&Allocation::Move(from, to)) }?)
+}
+
+pub fn change_pages(range: Range, change: PageChange) -> Result<()> {
+    in_guest(range)?;
+    // SAFETY: the range is the guest's.
+    Ok(unsafe { pal().virt_mem_protect(range, &change) }?)
+}
+
+pub fn unmap(range: Range) -> Result<()> {
+    in_guest(range)?;
+    // SAFETY: the range is the guest's.
+    Ok(unsafe { pal().virt_mem_free(range) }?)
+}
+
+/// Runs `body` on a new host thread, which ends when it returns.
+pub fn spawn<F: FnOnce() + Send + 'static>(body: F) -> Result<Handle> {
+    extern "C" fn run<F: FnOnce()>(body: usize) -> ! {
+        // The box is freed first: once `body` has left the world, this thread must not take the heap's lock.
+        // SAFETY: `spawn` leaked this box for this thread alone.
+        let body = *unsafe { Box::from_raw(body as *mut F) };
+        body();
+        end_thread()
+    }
+    let body = Box::into_raw(Box::new(body));
+    pal().thread_create(run::<F>, body as usize).map_err(|_| {
+        // SAFETY: no thread started, so the box is still ours.
+        drop(unsafe { Box::from_raw(body) });
+        Errno::EAGAIN
+    })
+}
+
+/// For the outermost function of a thread.
+pub fn end_thread() -> ! {
+    // SAFETY: the libOS never lends a thread's stack to another thread.
+    let _ = unsafe { pal().thread_exit() };
+    unreachable!("the host didn't end a thread")
+}
+
+pub fn end_picoprocess(code: u8) -> ! {
+    loop {
+        let _ = pal().process_exit(code);
+    }
+}
+
+pub fn start_fresh_picoprocess() -> Result<Created> {
+    // SAFETY: only a copy has conditions.
+    Ok(unsafe { pal().process_create(Creation::Fresh) }?)
+}
+
+/// The stopped world is the proof that a copy of this picoprocess would be consistent.
+pub fn copy_picoprocess(mode: Creation, _world: &crate::task::StoppedWorld) -> Result<Created> {
+    // SAFETY: every other thread is parked in a wait, and holds no lock.
+    Ok(unsafe { pal().process_create(mode) }?)
+}

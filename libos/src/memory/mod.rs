@@ -1,0 +1,102 @@
+//! The guest's address space. The libOS chooses every address, and keeps the only record of what is where.
+
+mod advice;
+mod map;
+mod regions;
+mod remap;
+mod transfer;
+
+pub use advice::Advice;
+pub use map::{Placement, Request};
+pub use regions::{Label, MappedFile, Origin, Region, Regions, Traits};
+pub use remap::Destination;
+pub use transfer::restore;
+
+use crate::errno::{Errno, Result};
+use crate::host;
+use crate::rewrite::Patches;
+use crate::sync::{Mutex, MutexGuard};
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use pal_abi::{PAGE_SIZE, Range};
+
+pub const fn page_floor(address: usize) -> usize {
+    address & !(PAGE_SIZE - 1)
+}
+
+/// The pages that `len` bytes from the start of a page touch. `None` if they wrap round.
+pub fn pages(start: usize, len: usize) -> Option<Range> {
+    Some(Range { start, end: start.checked_add(len.checked_next_multiple_of(PAGE_SIZE)?)? })
+}
+
+/// Where `execve` put things.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Layout {
+    pub code: Range,
+    pub data: Range,
+    /// From the first break to the present one, which need not be aligned.
+    pub heap: Range,
+    /// The first stack pointer.
+    pub stack_start: usize,
+    pub arguments: Range,
+    pub environment: Range,
+    /// Pairs of type and value, with the closing `AT_NULL`.
+    pub auxiliary_vector: Vec<[u64; 2]>,
+}
+
+/// The address space of a picoprocess.
+#[derive(Default)]
+pub struct AddressSpace {
+    space: Mutex<Space>,
+    has_shared_memory: AtomicBool,
+}
+
+/// The address space, locked. The lock is held over the host's calls, so that record and host always agree.
+#[derive(Default)]
+pub struct Space {
+    pub regions: Regions,
+    pub layout: Layout,
+    pub patches: Patches,
+    /// What `mlockall` asked for future mappings.
+    pub future_traits: Traits,
+}
+
+impl AddressSpace {
+    pub fn lock(&self) -> MutexGuard<'_, Space> {
+        self.space.lock()
+    }
+
+    /// Maps for the guest, and gives the address.
+    pub fn map(&self, request: Request<'_>) -> Result<usize> {
+        if request.traits.contains(Traits::SHARED) {
+            self.has_shared_memory.store(true, Relaxed);
+        }
+        self.lock().map(request)
+    }
+
+    /// Whether other processes may see the memory at `address`.
+    pub fn is_shared(&self, address: usize) -> bool {
+        self.has_shared_memory.load(Relaxed)
+            && self.lock().regions.at(address).is_some_and(|region| region.traits.contains(Traits::SHARED))
+    }
+
+    /// Empties the space, for a new program whose mappings go in `arena`.
+    pub fn reset(&self, arena: Range) -> Result<()> {
+        let mut space = self.lock();
+        if space.regions.total() > 0 {
+            host::unmap(host::start().guest_range)?;
+        }
+        *space = Space { regions: Regions::new(arena), ..Space::default() };
+        self.has_shared_memory.store(false, Relaxed);
+        Ok(())
+    }
+}
+
+impl Space {
+    /// The regions in `range`, cut to it. `ENOMEM` if it has holes.
+    pub fn covering(&self, range: Range) -> Result<Vec<Region>> {
+        let parts = self.regions.parts(range);
+        let covered: usize = parts.iter().map(|part| part.range.len()).sum();
+        if covered == range.len() { Ok(parts) } else { Err(Errno::ENOMEM) }
+    }
+}

@@ -1,0 +1,115 @@
+//! A thread's mask, and its taking of signals.
+
+use super::{Info, Signal, SignalSet};
+use crate::errno::Result;
+use crate::guest::GuestPtr;
+use crate::task::{FIRST_PID, Task};
+use crate::{coordination, cpu, host, syscall};
+use core::sync::atomic::Ordering::SeqCst;
+use libos_protocol::{Call, State};
+use linux_raw_sys::general::{SA_RESETHAND, SA_RESTART, SI_TIMER};
+use pal_abi::launch::Report;
+
+impl Task {
+    /// The signals that wait for this thread or its process.
+    #[inline]
+    pub fn pending(&self) -> SignalSet {
+        self.thread.pending.set() | self.process.pending.set()
+    }
+
+    #[inline]
+    pub fn deliverable(&self) -> SignalSet {
+        self.pending() & !self.thread.blocked()
+    }
+
+    #[inline]
+    pub fn set_blocked(&self, blocked: SignalSet) {
+        let (old, new) = (self.thread.blocked(), blocked.blockable());
+        if new != old {
+            self.thread.store_blocked(new);
+            if !self.pending().is_empty() {
+                self.reconsider_pending(new & !old);
+            }
+        }
+    }
+
+    #[cold]
+    fn reconsider_pending(&self, newly_blocked: SignalSet) {
+        // This thread may have been the one chosen to take them.
+        for signal in (self.process.pending.set() & newly_blocked).iter() {
+            if !self.process.interrupt_taker(signal) {
+                super::arrivals().notify(pal_abi::Readiness::READ);
+            }
+        }
+        if !self.deliverable().is_empty() {
+            cpu::request_attention();
+        }
+    }
+
+    /// Blocks the guest's set, unless that is null, until the present call ends or its signal handler returns.
+    pub fn use_temporary_mask(&self, mask: GuestPtr<SignalSet>, size: usize) -> Result<()> {
+        if !mask.is_null() {
+            let mask = SignalSet::read(mask, size)?;
+            self.restart.saved_mask.set(Some(self.thread.blocked()));
+            self.set_blocked(mask);
+        }
+        Ok(())
+    }
+
+    /// Takes the next of the `wanted` signals.
+    pub fn take_signal(&self, wanted: SignalSet) -> Option<Info> {
+        let info = self.thread.pending.take(wanted).or_else(|| self.process.pending.take(wanted))?;
+        if info.code == SI_TIMER {
+            self.process.timers.lock().note_delivery(info.origin[0], info.origin[1]);
+        }
+        Some(info)
+    }
+
+    /// Acts on one signal, and gives whether there was one.
+    pub fn deliver_signal(&mut self) -> bool {
+        let continuations = self.process.continuations.load(SeqCst);
+        let Some(info) = self.take_signal(!self.thread.blocked()) else { return false };
+        let signal = info.signal();
+        syscall::trace_signal(self, &info);
+        let action = self.process.actions.get(signal);
+        if action.is_handler() {
+            if action.has(SA_RESETHAND) {
+                self.process.actions.reset(signal);
+            }
+            self.abandon_call(action.has(SA_RESTART));
+            if self.enter_handler(&action, info).is_err() {
+                if signal == Signal::SIGSEGV {
+                    self.process.actions.reset(signal);
+                }
+                self.force(Info::from_kernel(Signal::SIGSEGV));
+            }
+        } else if action.is_default() && SignalSet::STOPS.contains(signal) {
+            self.stop(&info, continuations);
+        } else if action.is_default() && !SignalSet::IGNORED_BY_DEFAULT.contains(signal) {
+            self.process.end(State::Killed(signal.number()));
+        }
+        true
+    }
+
+    /// Stops the process, unless it has had a SIGCONT since it had had `continuations` of them.
+    fn stop(&self, info: &Info, continuations: u32) {
+        let (signal, process) = (info.signal(), &self.process);
+        // Nobody would be there to continue an orphaned group.
+        if signal != Signal::SIGSTOP && coordination::call(self, Call::IsOrphaned) == Ok(true) {
+            return;
+        }
+        let _life = process.life.lock();
+        if process.continuations.load(SeqCst) != continuations || process.stopped.swap(true, SeqCst) {
+            return;
+        }
+        process.threads().iter().for_each(|thread| thread.carrier.interrupt());
+        coordination::with_member(|member| {
+            member.report(process.pid, State::Stopped(signal.number()), process.usage())
+        });
+        // The launcher stops too, and only the host can continue it. A SIGSTOP among guests is left to the guests.
+        let is_from_outside = info.origin[0] == 0;
+        if process.pid == FIRST_PID && (signal != Signal::SIGSTOP || is_from_outside || coordination::is_alone()) {
+            host::launcher::report(&Report::Stopped(signal.number()));
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Paths, directories and metadata.
+
+use super::Call;
+
+pub const CALLS: &[Call] = calls![];

@@ -1,0 +1,5 @@
+//! Descriptors, pipes and readiness.
+
+use super::Call;
+
+pub const CALLS: &[Call] = calls![];

@@ -1,0 +1,128 @@
+//! Reading and changing a thread or process by its ID, wherever it lives.
+
+use super::{Credentials, Limit, Pid, Process, Scheduling, Task, Thread, priorities};
+use crate::coordination::{self, Topic};
+use crate::errno::{Errno, Result, ensure};
+use crate::file::MAX_DESCRIPTORS;
+use crate::{host, time};
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+use linux_raw_sys::general::*;
+use pal_abi::{Change, CpuSet, Query};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// Each gives `()`, unless it names another type.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Gives the old [`Limit`] of this resource, and sets a new one.
+    Limit(u32, Option<Limit>),
+    /// Gives its [`Scheduling`].
+    Scheduling,
+    /// The policy and the reset on fork stay as they are if `None`.
+    SetPolicy {
+        policy: Option<(u32, bool)>,
+        priority: u32,
+    },
+    SetNice(i32),
+    SetIoPriority(u32),
+    /// Gives a [`CpuSet`].
+    Affinity,
+    SetAffinity(CpuSet),
+    /// Gives the process's CPU time as a `u64`.
+    CpuTime,
+    /// Gives the address of the thread's robust list as a `u64`.
+    RobustList,
+    /// Gives its [`Credentials`].
+    Credentials,
+}
+
+impl Task {
+    /// Carries out `request` on the thread `id`. 0 is the caller.
+    pub fn request<T: DeserializeOwned>(&self, id: i32, request: Request) -> Result<T> {
+        let id = Pid::try_from(id).map_err(|_| Errno::ESRCH)?;
+        let answer = match self.process.thread(if id == 0 { self.thread.tid } else { id }) {
+            Some(thread) => perform(&self.process, &thread, &self.credentials, request)?,
+            None => coordination::ask(self, id, Topic::Task, &encode(&(&*self.credentials, request))?)?,
+        };
+        postcard::from_bytes(&answer).map_err(|_| Errno::EIO)
+    }
+}
+
+/// Answers another process's [`Task::request`].
+pub fn answer(process: &Process, id: Pid, question: &[u8]) -> Result<Vec<u8>> {
+    let (caller, request) = postcard::from_bytes(question).map_err(|_| Errno::EIO)?;
+    let thread = process.thread(id).or_else(|| process.find_thread(|_| id == process.pid)).ok_or(Errno::ESRCH)?;
+    perform(process, &thread, &caller, request)
+}
+
+fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_allocvec(value).map_err(|_| Errno::EIO)
+}
+
+fn perform(process: &Process, thread: &Thread, caller: &Credentials, request: Request) -> Result<Vec<u8>> {
+    let target = thread.credentials();
+    let may_raise = caller.can(CAP_SYS_NICE);
+    let may_schedule = may_raise || [target.user.real, target.user.effective].contains(&caller.user.effective);
+    let is_same_user = caller.user.real == target.user.real && caller.user.effective == target.user.effective;
+    match request {
+        Request::Limit(resource, new) => {
+            ensure!(is_same_user || caller.can(CAP_SYS_RESOURCE), EPERM);
+            let old = process.limits.get(resource);
+            new.map(|new| set_limit(process, caller, resource, new)).transpose()?;
+            encode(&old)
+        }
+        Request::Scheduling => encode(&*thread.scheduling.lock()),
+        Request::SetPolicy { policy, priority } => {
+            let mut scheduling = thread.scheduling.lock();
+            let (policy, resets_on_fork) = policy.unwrap_or((scheduling.policy, scheduling.resets_on_fork));
+            ensure!(priorities(policy)?.contains(&priority), EINVAL);
+            let allowed = process.limits.soft(RLIMIT_RTPRIO).max(scheduling.priority.into());
+            ensure!(may_schedule && (may_raise || u64::from(priority) <= allowed), EPERM);
+            *scheduling = Scheduling { policy, priority, resets_on_fork, ..*scheduling };
+            encode(&())
+        }
+        Request::SetNice(nice) => {
+            ensure!(may_schedule, EPERM);
+            let mut scheduling = thread.scheduling.lock();
+            let within_limit = (20 - nice) as u64 <= process.limits.soft(RLIMIT_NICE);
+            ensure!(nice >= scheduling.nice || within_limit || may_raise, EACCES);
+            scheduling.nice = nice;
+            encode(&())
+        }
+        Request::SetIoPriority(priority) => {
+            ensure!(may_schedule, EPERM);
+            thread.scheduling.lock().io_priority = priority;
+            encode(&())
+        }
+        Request::Affinity => {
+            let mut cpus = CpuSet::default();
+            thread.carrier.with_handle(|handle| host::query(handle, Query::Affinity(&mut cpus)))?;
+            encode(&cpus)
+        }
+        Request::SetAffinity(cpus) => {
+            ensure!(may_schedule, EPERM);
+            thread.carrier.with_handle(|handle| host::change(handle, &Change::Affinity(&cpus)))?;
+            encode(&())
+        }
+        Request::CpuTime => encode(&host::query(&host::start().process, Query::CpuTime)?),
+        Request::RobustList => {
+            ensure!(is_same_user || caller.can(CAP_SYS_PTRACE), EPERM);
+            encode(&thread.robust_list.load(Relaxed))
+        }
+        Request::Credentials => encode(&*target),
+    }
+}
+
+fn set_limit(process: &Process, caller: &Credentials, resource: u32, new: Limit) -> Result<()> {
+    ensure!(new.soft <= new.hard, EINVAL);
+    ensure!(new.hard <= process.limits.get(resource).hard || caller.can(CAP_SYS_RESOURCE), EPERM);
+    ensure!(resource != RLIMIT_NOFILE || new.hard <= MAX_DESCRIPTORS as u64, EPERM);
+    process.limits.set(resource, new);
+    match resource {
+        RLIMIT_STACK => process.memory.lock().fit_stack_to(new.soft),
+        RLIMIT_CPU => time::rearm(),
+        _ => {}
+    }
+    Ok(())
+}

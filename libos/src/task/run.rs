@@ -1,0 +1,175 @@
+//! The loop that a host thread runs: the guest, then what it asked for, then whatever wants attention.
+
+use super::{Task, world};
+use crate::cpu::{self, Cpu, SYSCALL_LEN, Stop};
+use crate::errno::Errno;
+use crate::guest::GuestPtr;
+use crate::signal::SignalSet;
+use crate::time::Timespec;
+use crate::{coordination, host, syscall};
+use alloc::boxed::Box;
+use core::cell::Cell;
+use pal_abi::{Clock, DOORBELL, Deadline, Wait};
+
+/// All that an interrupted system call keeps, beside its registers. It is forgotten when the call completes.
+#[derive(Default)]
+pub struct Restart {
+    /// The bytes that it has moved already. If a signal handler runs, they are its result.
+    pub progress: Cell<usize>,
+    deadline: Cell<Option<Deadline>>,
+    /// The signal mask to go back to, while the call has one of its own.
+    pub saved_mask: Cell<Option<SignalSet>>,
+    /// How it unwound, from then until it is made again. `rax` still holds its number.
+    reason: Option<Errno>,
+}
+
+/// Why a carrier leaves its task alone.
+enum Pause {
+    WorldStops,
+    Ended,
+}
+
+/// Runs `task` on the calling thread until it ends. Its carrier must have joined the world.
+pub fn run(mut task: Box<Task>) {
+    Cpu::prepare_thread(task.thread.carrier.key());
+    task.cpu.reload();
+    cpu::request_attention();
+    loop {
+        match task.run_until_pause() {
+            Pause::WorldStops => match world::park(task) {
+                Some(unparked) => task = unparked,
+                None => return,
+            },
+            Pause::Ended => return world::leave(task),
+        }
+    }
+}
+
+/// Clears the attention word, and answers the doorbell if it rang.
+pub(super) fn clear_attention() {
+    if cpu::take_attention() & DOORBELL != 0 {
+        coordination::answer_doorbell();
+    }
+}
+
+impl Task {
+    fn run_until_pause(&mut self) -> Pause {
+        loop {
+            if cpu::wants_attention() {
+                if let Some(pause) = self.attend() {
+                    return pause;
+                }
+                if self.restart.reason.take().is_some() {
+                    syscall::repeat(self);
+                    continue;
+                }
+            }
+            match self.cpu.resume() {
+                Stop::Rewritten => syscall::from_rewritten_site(self),
+                Stop::Trapped => syscall::from_trap(self),
+                Stop::Vdso => syscall::from_vdso(self),
+                Stop::Foreign => self.cpu.registers.rax = Errno::ENOSYS.to_register(),
+                Stop::Fault => self.take_fault(),
+                Stop::Attention => {}
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn attend(&mut self) -> Option<Pause> {
+        loop {
+            clear_attention();
+            self.release_dismissed_parents();
+            if self.thread.is_dismissed() {
+                self.finish();
+                let Some(parent) = self.vfork_parent.take() else { return Some(Pause::Ended) };
+                *self = *parent;
+                self.cpu.reload();
+            } else if world::wants_parked(&self.thread.carrier) {
+                cpu::request_attention();
+                return Some(Pause::WorldStops);
+            } else if self.process.is_stopped() {
+                let _ = self.thread.carrier.sleep(Wait { deadline: Deadline::NEVER, interruptible: true });
+            } else if !self.deliver_signal() {
+                let saved_mask = self.restart.saved_mask.take()?;
+                self.set_blocked(saved_mask);
+            }
+        }
+    }
+
+    /// Answers the doorbell, and gives whether anything else wants the thread back in its loop.
+    #[cold]
+    pub(super) fn must_unwind(&self) -> bool {
+        clear_attention();
+        let must = !self.deliverable().is_empty()
+            || self.process.is_stopped()
+            || self.lineage().any(|task| task.thread.is_dismissed())
+            || world::wants_parked(&self.thread.carrier);
+        if must {
+            cpu::request_attention();
+        }
+        must
+    }
+
+    /// Runs `wait` again until it no longer unwinds. What wanted attention meanwhile gets it afterwards.
+    pub fn uninterrupted<T>(&self, mut wait: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+        let mut outcome = wait();
+        while outcome.as_ref().is_err_and(|error| error.is_restart()) {
+            clear_attention();
+            outcome = wait();
+            cpu::request_attention();
+        }
+        outcome
+    }
+
+    /// The moment `nanoseconds` after the present call was first made.
+    pub fn deadline_after(&self, nanoseconds: u64) -> Deadline {
+        if nanoseconds == 0 {
+            return Deadline::NOW;
+        }
+        self.first_deadline(|| Deadline::monotonic(host::now(Clock::Monotonic).saturating_add(nanoseconds)))
+    }
+
+    /// The same for the guest's span of time. A null one never ends.
+    pub fn deadline_of(&self, span: GuestPtr<Timespec>) -> Result<Deadline, Errno> {
+        span.read_optional()?.map_or(Ok(Deadline::NEVER), |span| Ok(self.deadline_after(span.nanoseconds()?)))
+    }
+
+    /// What `make` gave when the present call was first made.
+    pub fn first_deadline(&self, make: impl FnOnce() -> Deadline) -> Deadline {
+        let deadline = self.restart.deadline.get().unwrap_or_else(make);
+        self.restart.deadline.set(Some(deadline));
+        deadline
+    }
+
+    /// Gives the guest the outcome of its call, or holds the call to be made again.
+    #[inline(always)]
+    pub fn complete_call(&mut self, outcome: Result<usize, Errno>) {
+        self.cpu.registers.rax = match outcome {
+            Ok(value) => value as u64,
+            Err(reason) if reason.is_restart() => {
+                self.restart.reason = Some(reason);
+                return cpu::request_attention();
+            }
+            Err(error) => error.to_register(),
+        };
+        self.restart.progress.set(0);
+        self.restart.deadline.set(None);
+        if let Some(saved_mask) = self.restart.saved_mask.take() {
+            self.set_blocked(saved_mask);
+        }
+    }
+
+    /// Settles an interrupted call, since a signal handler is about to run.
+    pub fn abandon_call(&mut self, handler_restarts: bool) {
+        let Some(reason) = self.restart.reason.take() else { return };
+        let registers = &mut self.cpu.registers;
+        self.restart.deadline.set(None);
+        match (self.restart.progress.take(), reason) {
+            (0, Errno::RESTART_ALWAYS) => registers.rip -= SYSCALL_LEN,
+            (0, Errno::RESTART) if handler_restarts => registers.rip -= SYSCALL_LEN,
+            (0, _) => registers.rax = Errno::EINTR.to_register(),
+            (progress, _) => registers.rax = progress as u64,
+        }
+    }
+}

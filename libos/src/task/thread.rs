@@ -1,0 +1,101 @@
+//! The part of a thread that other threads can see.
+
+use super::{Carrier, Credentials, Pid, Scheduling};
+use crate::signal::{Pending, SignalSet};
+use crate::snapshot::saved_fields;
+use crate::sync::Mutex;
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+pub struct Thread {
+    pub tid: Pid,
+    pub carrier: Arc<Carrier>,
+    /// Its `comm`, padded with zeros.
+    pub name: Mutex<[u8; 16]>,
+    pub scheduling: Mutex<Scheduling>,
+    /// The signals that only this thread may take.
+    pub pending: Pending,
+    /// The address of the guest's `robust_list_head`.
+    pub robust_list: AtomicU64,
+    /// The futex that it is queued on, or 0.
+    pub futex: AtomicUsize,
+    credentials: Mutex<Arc<Credentials>>,
+    /// Only the thread itself changes it.
+    blocked: AtomicU64,
+    sleeping: AtomicBool,
+    dismissed: AtomicBool,
+}
+
+saved_fields!(Thread { tid, name, scheduling, pending, robust_list, credentials, blocked } skip {
+    carrier, futex, sleeping, dismissed,
+});
+
+impl Thread {
+    pub fn new(tid: Pid, credentials: Arc<Credentials>, blocked: SignalSet) -> Self {
+        Self {
+            tid,
+            carrier: Arc::default(),
+            name: Mutex::default(),
+            scheduling: Mutex::default(),
+            pending: Pending::default(),
+            robust_list: AtomicU64::new(0),
+            futex: AtomicUsize::new(0),
+            credentials: Mutex::new(credentials),
+            blocked: AtomicU64::new(blocked.blockable().0),
+            sleeping: AtomicBool::new(false),
+            dismissed: AtomicBool::new(false),
+        }
+    }
+
+    /// A thread that inherits what `clone` passes on.
+    pub fn heir(&self, tid: Pid, carrier: Arc<Carrier>) -> Self {
+        let (name, scheduling) = (*self.name.lock(), self.scheduling.lock().inherited());
+        let new = Self::new(tid, self.credentials(), self.blocked());
+        Self { carrier, name: Mutex::new(name), scheduling: Mutex::new(scheduling), ..new }
+    }
+
+    /// Only the first 15 bytes are kept.
+    pub fn set_name(&self, name: &[u8]) {
+        *self.name.lock() = core::array::from_fn(|index| name.get(index).filter(|_| index < 15).copied().unwrap_or(0));
+    }
+
+    pub fn credentials(&self) -> Arc<Credentials> {
+        self.credentials.lock().clone()
+    }
+
+    pub(super) fn set_credentials(&self, credentials: Arc<Credentials>) {
+        *self.credentials.lock() = credentials;
+    }
+
+    #[inline]
+    pub fn blocked(&self) -> SignalSet {
+        SignalSet(self.blocked.load(SeqCst))
+    }
+
+    /// A sender queues and then reads the mask, and the thread stores it and then reads the queues: one sees the other.
+    #[inline]
+    pub fn store_blocked(&self, blocked: SignalSet) {
+        self.blocked.store(blocked.0, SeqCst);
+    }
+
+    /// Whether it is waiting in a system call.
+    pub fn is_sleeping(&self) -> bool {
+        self.sleeping.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_sleeping(&self, sleeping: bool) {
+        self.sleeping.store(sleeping, Relaxed);
+    }
+
+    /// Makes it end before it runs the guest again.
+    pub fn dismiss(&self) {
+        self.dismissed.store(true, SeqCst);
+        self.carrier.interrupt();
+    }
+
+    pub fn is_dismissed(&self) -> bool {
+        self.dismissed.load(SeqCst)
+    }
+}
