@@ -4,7 +4,15 @@ use std::fs;
 use std::path::Path;
 
 /// The most uses in each directory or file. No other place has any.
-const BUDGETS: &[(&str, usize)] = &[("loader", 11), ("pal-abi", 23), ("support/freestanding", 5)];
+const BUDGETS: &[(&str, usize)] = &[
+    ("loader", 11),
+    ("pal-abi", 23),
+    ("pal/conformance", 32),
+    ("pal/linux/common", 16),
+    ("pal/linux/picoprocess", 155),
+    ("pal/linux/sandbox", 25),
+    ("support/freestanding", 5),
+];
 
 fn count(path: &Path, totals: &mut [usize; BUDGETS.len()]) {
     let name = path.strip_prefix(harness::repository()).unwrap();
@@ -22,6 +30,7 @@ fn count(path: &Path, totals: &mut [usize; BUDGETS.len()]) {
 
 /// The uses outside line comments and one-line strings.
 fn uses(source: &str) -> usize {
+    let source = source.replace(r#"\""#, "");
     let code = source.lines().flat_map(|line| line.split("//").next().unwrap_or_default().split('"').step_by(2));
     let words = code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_'));
     words.filter(|&word| word == "unsafe").count()

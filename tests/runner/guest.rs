@@ -48,9 +48,10 @@ impl Guest {
             job = job.timeout(timeout);
         }
         let mut outcome = job.run();
-        // A check can fail in a child whose status nobody looks at.
-        if outcome.status != self.header.status || outcome.stderr.contains("check failed") {
-            return Err(format!("expected {:?}, and no failed check\n{outcome}", self.header.status));
+        // A check or the libOS can fail in a child whose status nobody looks at.
+        let has_failed = ["check failed", "a bug in Graphene"].iter().any(|words| outcome.stderr.contains(words));
+        if outcome.status != self.header.status || has_failed {
+            return Err(format!("expected {:?}, and no failure in a child\n{outcome}", self.header.status));
         }
         for text in [&mut outcome.stdout, &mut outcome.stderr] {
             *text = text.replace(scratch.root().to_str().unwrap(), "SCRATCH");
