@@ -33,6 +33,12 @@ kinds! {
     1 => crate::signal::SignalFd,
     2 => crate::task::PidFd,
     // The file tree, from 10.
+    10 => crate::fs::HostFile,
+    11 => crate::fs::PathOnly,
+    12 => crate::fs::Listing,
+    13 => crate::fs::synthetic::Text,
+    14 => crate::fs::MemoryDevice,
+    15 => crate::fs::Inotify,
 
     // Pipes, terminals and readiness, from 30.
 

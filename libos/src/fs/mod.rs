@@ -1,43 +1,64 @@
-//! The file tree.
+//! The file tree. See docs/files.md.
+//!
+//! A [`Lookup`] turns a path into a [`Location`]: a node, which is an inode of the host's or a [`synthetic`] file,
+//! together with its place among the mounts. No lock is shared by all lookups, and none here is held while
+//! another is taken.
+
+mod attributes;
+mod cache;
+mod context;
+mod cursor;
+mod denial;
+mod dev;
+mod host_file;
+mod host_node;
+mod inotify;
+mod listing;
+mod location;
+mod lookup;
+mod memory_file;
+mod mount;
+mod names;
+mod node;
+mod open;
+mod ownership;
+mod path;
+mod permission;
+mod saved;
+pub mod synthetic;
+mod tree;
+mod walk;
+mod xattr;
+
+pub use context::{FsContext, change_directory, change_root, enter_directory};
+pub use dev::MemoryDevice;
+pub use host_file::HostFile;
+pub use inotify::Inotify;
+pub use listing::Listing;
+pub use location::Location;
+pub use lookup::{Lookup, Purpose, Rules};
+pub use memory_file::create_memory_file;
+pub use mount::{Mount, flush_all, mounts};
+pub use names::{create_socket, find_socket, make_directory, make_link, make_node, make_symlink, remove, rename};
+pub use node::{Link, Target};
+pub use open::{PathOnly, open, open_executable};
+pub use ownership::as_seen_by_guest;
+pub use permission::Want;
 
 use crate::errno::{Errno, Result};
-use crate::file::{DirFd, File};
+use crate::file::File;
 use crate::task::Task;
-use alloc::sync::Arc;
-use pal_abi::launch::Config;
+use pal_abi::Metadata;
 
-#[derive(Clone)]
-pub struct Location {}
-crate::snapshot::saved_fields!(Location {});
-
-pub struct FsContext {}
-crate::snapshot::saved_fields!(FsContext {});
-
-impl FsContext {
-    pub fn new(_config: &Config) -> Result<Self> {
-        Err(Errno::ENOSYS)
-    }
-
-    pub fn duplicate(&self) -> Self {
-        Self {}
-    }
-
-    pub fn prepare_to_share(&self) -> Result<()> {
-        Err(Errno::ENOSYS)
-    }
-}
-
-pub fn change_directory(_task: &Task, _path: &[u8]) -> Result<()> {
-    Err(Errno::ENOSYS)
-}
-
-pub fn open_executable(_task: &Task, _base: DirFd, _path: &[u8], _follow: bool) -> Result<Arc<File>> {
-    Err(Errno::ENOSYS)
+/// The metadata of an open file that has a location.
+pub fn metadata_of(task: &Task, file: &File) -> Result<Metadata> {
+    file.location().ok_or(Errno::EBADF)?.metadata(task)
 }
 
 pub mod proc {
-    use super::*;
+    use crate::errno::{Errno, Result};
     use crate::task::{Pid, Process};
+    use alloc::sync::Arc;
 
     pub fn answer(_process: &Arc<Process>, _thread: Pid, _question: &[u8]) -> Result<alloc::vec::Vec<u8>> {
         Err(Errno::ENOSYS)

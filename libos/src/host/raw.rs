@@ -3,8 +3,9 @@
 
 use crate::errno::{Errno, Result};
 use alloc::boxed::Box;
+use core::sync::atomic::AtomicU32;
 use once_cell::race::OnceRef;
-use pal_abi::{Allocation, Created, Creation, Handle, Mapping, PageChange, Pal, Range, Start};
+use pal_abi::{Allocation, Created, Creation, Handle, MapFlags, Mapping, PageChange, Pal, Protection, Range, Start};
 
 static PAL: OnceRef<'static, Pal> = OnceRef::new();
 static START: OnceRef<'static, Start> = OnceRef::new();
@@ -44,6 +45,20 @@ pub fn map_stream(stream: &Handle, offset: u64, mapping: Mapping) -> Result<()> 
     in_guest(mapping.range)?;
     // SAFETY: the range is the guest's.
     Ok(unsafe { pal().stream_map(stream, offset, &mapping) }?)
+}
+
+/// The first word of a file, mapped for good and shared with every picoprocess that maps it.
+pub fn map_shared_word(file: &Handle) -> Result<&'static AtomicU32> {
+    #[repr(C, align(4096))]
+    struct Page(AtomicU32);
+    let start = Box::into_raw(Box::<Page>::new_uninit()) as usize;
+    let range = Range { start, end: start + size_of::<Page>() };
+    let mapping = Mapping { range, protection: Protection::READ | Protection::WRITE, flags: MapFlags::SHARED };
+    // SAFETY: the page is the heap's, holds no value yet, and is never freed. Any bytes are a valid atomic word.
+    unsafe {
+        pal().stream_map(file, 0, &mapping)?;
+        Ok(&(*(start as *const Page)).0)
+    }
 }
 
 pub fn move_pages(from: Range, to: Range) -> Result<()> {

@@ -105,6 +105,16 @@ impl Credentials {
         self.group.files == group || self.groups.binary_search(&group).is_ok()
     }
 
+    /// What access(2) checks with.
+    pub fn as_real_user(&self) -> Self {
+        Self {
+            user: Ids { files: self.user.real, ..self.user },
+            group: Ids { files: self.group.real, ..self.group },
+            effective_capabilities: if self.user.real == 0 { self.permitted_capabilities } else { 0 },
+            ..self.clone()
+        }
+    }
+
     /// Capabilities come and go with root, as capabilities(7) describes.
     pub fn with_user(&self, user: Ids) -> Self {
         let mut new = Self { user, ..self.clone() };

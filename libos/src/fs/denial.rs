@@ -1,0 +1,45 @@
+//! Telling the launcher what the policy refused, so that it can say which flag would allow it.
+
+use super::tree::tree;
+use super::{Location, path};
+use crate::errno::Errno;
+use crate::host::launcher;
+use crate::sync::Mutex;
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+use pal_abi::launch::{Denial, MountKind, Report};
+
+/// The most reports of each kind that one picoprocess sends.
+const MOST_REPORTS: usize = 256;
+
+fn report(denial: Denial, path: Vec<u8>) {
+    static SENT: [Mutex<BTreeSet<u64>>; 3] = [const { Mutex::new(BTreeSet::new()) }; 3];
+    let mut sent = SENT[denial as usize].lock();
+    let is_news = sent.len() < MOST_REPORTS && sent.insert(path::hash(&path));
+    drop(sent);
+    if is_news {
+        launcher::report(&Report::Denied { denial, path });
+    }
+}
+
+/// There is nothing at `relative` from `directory`. Outside the host's mounts, that may be the policy's doing.
+#[cold]
+pub(super) fn missing(directory: &Location, relative: &[u8], denial: Denial) -> Errno {
+    let path = directory.path_of(relative);
+    let mount = tree().deepest(&path).0.mount();
+    if mount.is_scaffold() || matches!(mount.kind, MountKind::Private { .. }) {
+        report(denial, path);
+    }
+    Errno::ENOENT
+}
+
+/// The file at `relative` from `location` can't be changed or made, since its mount is read-only.
+#[cold]
+pub(super) fn read_only(location: &Location, relative: &[u8]) -> Errno {
+    let mount = location.mount();
+    if !mount.is_own() {
+        let denial = if mount.is_scaffold() { Denial::HiddenWrite } else { Denial::ReadOnly };
+        report(denial, path::join(&location.best_path(), relative));
+    }
+    Errno::EROFS
+}

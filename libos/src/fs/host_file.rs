@@ -1,0 +1,247 @@
+//! Open files and directories of the host's. No data is kept here: a write that returns has reached the host.
+
+use super::cursor::Cursor;
+use super::host_node::{HostNode, Regime, Stream, itself, locate, metadata_of_stream, request};
+use super::listing::Listing;
+use super::{Location, ownership};
+use crate::errno::{Errno, Result, ensure};
+use crate::file::{Backing, File, FileOps, Io, OpenFlags};
+use crate::guest::{GuestPtr, Sinks, Sources};
+use crate::host::{self, pal};
+use crate::io;
+use crate::signal::Signal;
+use crate::task::{Task, UNLIMITED};
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use linux_raw_sys::general::RLIMIT_FSIZE;
+use linux_raw_sys::ioctl::FIONREAD;
+use once_cell::race::OnceBox;
+use pal_abi::{Access, Capabilities, Change, FileKind, FileOpen, Flush, Handle, Metadata, Place, Position, Resize};
+use pal_abi::{Sink, Source, Transfer, TransferFlags, Uri, Whence};
+
+pub struct HostFile {
+    pub(super) opening: Opening,
+    /// The offset, where the host keeps none.
+    pub(super) cursor: Option<Cursor>,
+    pub(super) was_written: AtomicBool,
+}
+
+pub(super) enum Opening {
+    Done(Stream),
+    /// A cached file that anyone may read is opened when its data is first needed, which may be never.
+    Deferred(Location, OpenFlags, OnceBox<Handle>),
+}
+
+/// The request to open what is at `place` as `flags` say.
+pub(super) fn request_for(place: Place<'_>, flags: OpenFlags) -> FileOpen<'_> {
+    use pal_abi::OpenFlags as Host;
+    let access = match () {
+        () if flags.contains(OpenFlags::O_RDWR) => Access::ReadWrite,
+        () if flags.contains(OpenFlags::O_WRONLY) => Access::Write,
+        () => Access::Read,
+    };
+    let options = [
+        (OpenFlags::O_DIRECTORY, Host::DIRECTORY),
+        (OpenFlags::O_TRUNC, Host::TRUNCATE),
+        (OpenFlags::O_CREAT | OpenFlags::O_EXCL, Host::EXCLUSIVE),
+        (OpenFlags::O_DSYNC, Host::SYNC_DATA),
+        (OpenFlags::__O_SYNC, Host::SYNC_FILE),
+        (OpenFlags::O_NOATIME, Host::KEEP_ACCESS_TIME),
+    ];
+    let options = options.into_iter().filter(|(ours, _)| flags.contains(*ours)).map(|(_, theirs)| theirs).collect();
+    FileOpen { mode: flags.stream_mode(), flags: options, ..request(place, access) }
+}
+
+/// Opens `node`, which is at `here`, for a guest that is entitled to.
+pub(super) fn open(task: &Task, node: &HostNode, here: &Location, flags: OpenFlags) -> Result<Arc<File>> {
+    let kind = node.seen.kind;
+    ensure!(kind != FileKind::Socket, ENXIO);
+    let has_mounts = Listing::is_needed_at(here);
+    // Only an owner may ask the host for this, and it is no more than a hint.
+    let asked = if node.is_ours() { flags } else { flags - OpenFlags::O_NOATIME };
+    let is_public = matches!(kind, FileKind::Regular | FileKind::Directory) && node.seen.permissions & 0o004 != 0;
+    if node.regime == Regime::Cached && is_public && !has_mounts {
+        let ops = HostFile::new(Opening::Deferred(here.clone(), asked, OnceBox::new()), kind);
+        return Ok(File::new(ops, flags, Some(here.clone())));
+    }
+    let uri = Uri::File(request_for(here.place()?, asked));
+    let handle = node.insist(|| task.wait_in_host(|| pal().stream_open(&uri)))?.stream;
+    if has_mounts {
+        return Ok(File::new(Listing::new(Some(handle)), flags, Some(here.clone())));
+    }
+    let seen = metadata_of_stream(&handle)?;
+    if flags.contains(OpenFlags::O_TRUNC) {
+        ownership::drop_set_id(task, &handle)?;
+    }
+    wrap(handle, seen.kind, flags, |stream| match here.loose_node() {
+        Some(_) => here.through(HostNode::new(stream, seen, node.regime)),
+        None => here.clone(),
+    })
+}
+
+/// Makes an open file of `handle`. `place` gives its location, from a stream that it may keep.
+#[inline]
+pub(super) fn wrap(
+    handle: Handle,
+    kind: FileKind,
+    flags: OpenFlags,
+    place: impl FnOnce(Stream) -> Location,
+) -> Result<Arc<File>> {
+    if kind == FileKind::Fifo {
+        // A location can outlive its file, and must not keep an end of the FIFO open.
+        let location = place(locate(itself(&handle))?.into());
+        return Ok(io::fifo(handle, flags, location));
+    }
+    let stream = Stream::from(handle);
+    let location = place(stream.clone());
+    Ok(File::new(HostFile::new(Opening::Done(stream), kind), flags, Some(location)))
+}
+
+/// Refuses to take a file past `RLIMIT_FSIZE`.
+fn exceeded(task: &Task) -> Errno {
+    task.raise(Signal::SIGXFSZ);
+    Errno::EFBIG
+}
+
+impl Opening {
+    #[inline]
+    pub(super) fn stream(&self) -> Result<&Handle> {
+        match self {
+            Self::Done(stream) => Ok(stream),
+            Self::Deferred(location, flags, handle) => {
+                handle.get_or_try_init(|| host::open(&Uri::File(request_for(location.place()?, *flags))).map(Box::new))
+            }
+        }
+    }
+}
+
+impl HostFile {
+    pub(super) fn new(opening: Opening, kind: FileKind) -> Self {
+        let cursor = (kind == FileKind::Regular && !host::has(Capabilities::CURSORS)).then(Cursor::default);
+        Self { opening, cursor, was_written: AtomicBool::new(false) }
+    }
+
+    #[inline]
+    fn stream(&self) -> Result<&Handle> {
+        self.opening.stream()
+    }
+
+    fn length(&self) -> Result<u64> {
+        Ok(metadata_of_stream(self.stream()?)?.size)
+    }
+
+    #[inline]
+    fn write_all_of(&self, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
+        let stream = self.stream()?;
+        let write = |position| {
+            let how = Transfer { position, ..Transfer::next(TransferFlags::empty()) };
+            Ok(pal().stream_write(stream, &how, buffers.into())?)
+        };
+        match (&self.cursor, io.position) {
+            (Some(cursor), Position::Next) if io.file.flags().contains(OpenFlags::O_APPEND) => {
+                let len = write(Position::At(0))?;
+                cursor.set(io.task, self.length()?).map(|()| len)
+            }
+            (Some(cursor), Position::Next) => cursor.advance(io.task, buffers.total(), write),
+            (_, position) => write(position),
+        }
+    }
+
+    #[cold]
+    fn write_up_to(&self, limit: u64, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
+        let offset = match io.position {
+            _ if io.file.flags().contains(OpenFlags::O_APPEND) => self.length()?,
+            Position::At(offset) => offset,
+            Position::Next => self.seek(io.task, Whence::Current, 0)?,
+        };
+        if offset >= limit && buffers.total() > 0 {
+            return Err(exceeded(io.task));
+        }
+        self.write_all_of(io, &buffers.part(0, limit.saturating_sub(offset) as usize).collect::<Vec<_>>())
+    }
+}
+
+impl FileOps for HostFile {
+    #[inline]
+    fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
+        let stream = self.stream()?;
+        let read = |position| {
+            let how = Transfer { position, ..Transfer::next(TransferFlags::empty()) };
+            Ok(pal().stream_read(stream, &how, buffers.into())?)
+        };
+        match (&self.cursor, io.position) {
+            (Some(cursor), Position::Next) => cursor.advance(io.task, buffers.total(), read),
+            (_, position) => read(position),
+        }
+    }
+
+    #[inline]
+    fn write(&self, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
+        if !self.was_written.load(Relaxed) {
+            ownership::drop_set_id(io.task, self.stream()?)?;
+            self.was_written.store(true, Relaxed);
+        }
+        match io.task.process.limits.soft(RLIMIT_FSIZE) {
+            UNLIMITED => self.write_all_of(io, buffers),
+            limit => self.write_up_to(limit, io, buffers),
+        }
+    }
+
+    fn seek(&self, task: &Task, whence: Whence, offset: i64) -> Result<u64> {
+        match &self.cursor {
+            Some(cursor) => cursor.seek(task, whence, offset, || self.length()),
+            None => host::change(self.stream()?, &Change::Cursor(whence, offset)),
+        }
+    }
+
+    fn read_directory(&self, _task: &Task, file: &File, buffer: Sink<'_>) -> Result<usize> {
+        ensure!(file.location().is_some_and(Location::is_directory), ENOTDIR);
+        // The host's records are laid out as Linux's.
+        match pal().stream_read(self.stream()?, &Transfer::next(TransferFlags::ENTRIES), [buffer].as_slice().into()) {
+            Err(pal_abi::Error::BufferTooSmall) => Err(Errno::EINVAL),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    fn metadata(&self, task: &Task, file: &File) -> Result<Metadata> {
+        super::metadata_of(task, file)
+    }
+
+    fn ioctl(&self, task: &Task, file: &File, request: u32, argument: usize) -> Result<usize> {
+        ensure!(request == FIONREAD && file.location().is_some_and(|at| at.kind() == FileKind::Regular), ENOTTY);
+        let unread = self.length()?.wrapping_sub(self.seek(task, Whence::Current, 0)?);
+        GuestPtr::new(argument).write(&(unread as i32)).map(|()| 0)
+    }
+
+    fn backing(&self) -> Result<Backing<'_>> {
+        self.stream().map(Backing::Host)
+    }
+
+    fn flush(&self, depth: Flush) -> Result<()> {
+        Ok(pal().stream_flush(self.stream()?, depth)?)
+    }
+
+    fn resize(&self, task: &Task, change: Resize) -> Result<()> {
+        let new_length = match change {
+            Resize::To(length) => length,
+            Resize::Allocate(extent) => extent.offset.saturating_add(extent.len),
+            _ => 0,
+        };
+        if new_length > task.process.limits.soft(RLIMIT_FSIZE) && new_length > self.length()? {
+            return Err(exceeded(task));
+        }
+        pal().stream_set_length(self.stream()?, &change)?;
+        ownership::drop_set_id(task, self.stream()?)
+    }
+
+    fn host_stream(&self) -> Result<Option<&Handle>> {
+        self.stream().map(Some)
+    }
+
+    fn prepare_to_share(&self, _file: &File) -> Result<()> {
+        self.stream()?;
+        self.cursor.as_ref().map_or(Ok(()), Cursor::prepare_to_share)
+    }
+}
