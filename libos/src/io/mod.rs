@@ -1,36 +1,48 @@
-//! Descriptors.
+//! Files that aren't in the tree (pipes, counters, timers, terminals, epoll), and what works on any file: waiting
+//! for it, locking it, copying from it and closing it. docs/io.md has the design.
 
-use crate::task::Task;
+pub mod aio;
+mod close;
+pub mod copy;
+pub mod counter;
+pub mod epoll;
+pub mod lock;
+pub mod pipe;
+pub mod poll;
+mod stream;
+pub mod terminal;
+pub mod timer;
+mod waiter;
 
-pub fn open_standard_streams(_task: &Task) {}
-
-pub fn close_on_exec(_task: &Task) {}
-
-pub fn close_all(_task: &Task) {}
+pub use close::{close, close_all, close_on_exec, release};
+pub use pipe::fifo;
+pub use poll::wait_until_ready;
+pub use stream::{Stream, open_standard_streams, reopen};
+pub use terminal::open_controlling_terminal;
 
 use crate::errno::{Errno, Result};
-use crate::file::{File, OpenFlags};
-use crate::fs::Location;
-use alloc::sync::Arc;
+use crate::file::File;
+use crate::signal::Signal;
+use crate::task::Task;
+use pal_abi::{Metadata, PAGE_SIZE, Position, Source};
 
-pub fn fifo(_handle: pal_abi::Handle, flags: OpenFlags, location: Location) -> Arc<File> {
-    File::new(crate::fs::PathOnly, flags, Some(location))
+/// What `fstat` says of an eventfd and its like, which on Linux all share one inode.
+pub fn anonymous_metadata() -> Metadata {
+    Metadata { device: 14, inode: 1, permissions: 0o600, links: 1, block_size: PAGE_SIZE as u32, ..Metadata::default() }
 }
 
-pub fn reopen(_task: &Task, _file: &Arc<File>, _flags: OpenFlags) -> Result<Arc<File>> {
-    Err(Errno::ENOSYS)
-}
-
-pub fn open_controlling_terminal(_task: &Task, _flags: OpenFlags, _location: &Location) -> Result<Arc<File>> {
-    Err(Errno::ENOSYS)
-}
-
-pub fn anonymous_metadata() -> pal_abi::Metadata {
-    pal_abi::Metadata::default()
-}
-
-impl OpenFlags {
-    pub fn stream_mode(self) -> pal_abi::StreamMode {
-        pal_abi::StreamMode::empty()
+/// Writes on the guest's behalf, so that a broken pipe raises SIGPIPE.
+#[inline]
+pub fn write(task: &Task, file: &File, position: Position, buffers: &[Source<'_>]) -> Result<usize> {
+    let outcome = file.write(task, position, buffers);
+    if outcome == Err(Errno::EPIPE) {
+        task.raise(Signal::SIGPIPE);
     }
+    outcome
+}
+
+/// For a call that writes as one step of several, and so can't be resumed within it: an interrupt that comes after
+/// some bytes have gone makes a short write.
+pub fn without_resuming(task: &Task, outcome: Result<usize>) -> Result<usize> {
+    Some(task.restart.progress.take()).filter(|done| *done > 0).map_or(outcome, Ok)
 }

@@ -1,0 +1,103 @@
+//! A file's access mode and status flags.
+
+use super::File;
+use crate::errno::Result;
+use crate::host;
+use crate::syscall::linux_flags;
+use core::sync::atomic::Ordering::Relaxed;
+use pal_abi::{Access, Change, Handle, Query, StreamMode};
+
+linux_flags! {
+    pub struct OpenFlags: u32 {
+        O_WRONLY, O_RDWR, O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND, O_NONBLOCK, O_DSYNC, FASYNC, O_DIRECT,
+        O_LARGEFILE, O_DIRECTORY, O_NOFOLLOW, O_NOATIME, O_CLOEXEC, __O_SYNC, O_PATH, __O_TMPFILE,
+    }
+}
+
+/// The flags that a host keeps with its stream.
+const HOST_MODES: [(OpenFlags, StreamMode); 3] = [
+    (OpenFlags::O_NONBLOCK, StreamMode::NONBLOCKING),
+    (OpenFlags::O_APPEND, StreamMode::APPEND),
+    (OpenFlags::O_DIRECT, StreamMode::DIRECT),
+];
+
+impl OpenFlags {
+    /// The flags that `F_SETFL` changes.
+    pub const CHANGEABLE: Self =
+        Self::O_APPEND.union(Self::O_NONBLOCK).union(Self::FASYNC).union(Self::O_DIRECT).union(Self::O_NOATIME);
+
+    pub fn can_read(self) -> bool {
+        !self.intersects(Self::O_WRONLY | Self::O_PATH)
+    }
+
+    pub fn can_write(self) -> bool {
+        matches!(self & (Self::O_WRONLY | Self::O_RDWR | Self::O_PATH), Self::O_WRONLY | Self::O_RDWR)
+    }
+
+    pub fn stream_mode(self) -> StreamMode {
+        HOST_MODES.iter().filter(|(flag, _)| self.contains(*flag)).map(|(_, mode)| *mode).collect()
+    }
+
+    /// Gives their mode to a stream that has none yet.
+    pub fn apply_to_new(self, stream: &Handle) -> Result<()> {
+        let mode = self.stream_mode();
+        if mode.is_empty() { Ok(()) } else { host::change(stream, &Change::Mode(mode)).map(drop) }
+    }
+}
+
+impl From<StreamMode> for OpenFlags {
+    fn from(modes: StreamMode) -> Self {
+        HOST_MODES.iter().filter(|(_, mode)| modes.contains(*mode)).map(|(flag, _)| *flag).collect()
+    }
+}
+
+impl From<Access> for OpenFlags {
+    fn from(access: Access) -> Self {
+        match access {
+            Access::Locate => Self::O_PATH,
+            Access::Read => Self::empty(),
+            Access::Write => Self::O_WRONLY,
+            Access::ReadWrite => Self::O_RDWR,
+        }
+    }
+}
+
+/// Whom `F_SETOWN` named, and the signal of `F_SETSIG`.
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+pub struct Owner {
+    /// `F_OWNER_TID`, `F_OWNER_PID` or `F_OWNER_PGRP`.
+    pub kind: u32,
+    pub id: u32,
+    pub signal: u32,
+}
+
+impl File {
+    /// The flags as this picoprocess last knew them.
+    #[inline]
+    pub fn flags(&self) -> OpenFlags {
+        OpenFlags::from_bits_retain(self.flags.load(Relaxed))
+    }
+
+    /// The flags, with the changes that other processes have made.
+    pub fn current_flags(&self) -> Result<OpenFlags> {
+        let known = self.flags();
+        if known.contains(OpenFlags::O_PATH) {
+            return Ok(known);
+        }
+        let Some(stream) = self.ops.host_stream()? else { return Ok(known) };
+        let mut mode = StreamMode::empty();
+        host::query(stream, Query::Mode(&mut Access::Locate, &mut mode))?;
+        let flags = (known - StreamMode::all().into()) | mode.into();
+        let _ = self.flags.compare_exchange(known.bits(), flags.bits(), Relaxed, Relaxed);
+        Ok(flags)
+    }
+
+    /// Takes the [`OpenFlags::CHANGEABLE`] part of `flags`.
+    pub fn set_flags(&self, flags: OpenFlags) -> Result<()> {
+        if let Some(stream) = self.ops.host_stream()? {
+            host::change(stream, &Change::Mode(flags.stream_mode()))?;
+        }
+        self.flags.store(((self.flags() - OpenFlags::CHANGEABLE) | (flags & OpenFlags::CHANGEABLE)).bits(), Relaxed);
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! Moving bytes from one file to another, through a buffer of the libOS's: sendfile, splice and their kin.
+
+use super::pipe::{ATOMIC_WRITE, Pipe};
+use super::wait_until_ready;
+use crate::errno::{Errno, Result, ensure};
+use crate::file::{File, OpenFlags, Pollable};
+use crate::guest::Sources;
+use crate::signal::Signal;
+use crate::task::Task;
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use pal_abi::{Deadline, Position, Readiness, Source, Whence};
+
+const CHUNK: usize = 128 * 1024;
+
+/// One side of a copy.
+pub struct End {
+    pub file: Arc<File>,
+    /// Moves with the copy.
+    pub position: Position,
+}
+
+impl End {
+    fn advance(&mut self, len: usize) {
+        if let Position::At(offset) = &mut self.position {
+            *offset += len as u64;
+        }
+    }
+
+    fn write(&mut self, task: &Task, bytes: &[u8]) -> Result<usize> {
+        let outcome = super::write(task, &self.file, self.position, &[bytes.into()]);
+        super::without_resuming(task, outcome).inspect(|len| self.advance(*len))
+    }
+
+    /// Writes bytes that can't be put back where they came from, so that a signal is no reason to stop.
+    fn deliver(&mut self, task: &Task, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let done = task.uninterrupted(|| match self.write(task, bytes) {
+                Err(Errno::EAGAIN) => wait_until_ready(task, &self.file, Readiness::WRITE, Deadline::NEVER).map(|_| 0),
+                other => other,
+            })?;
+            bytes = &bytes[done..];
+        }
+        Ok(())
+    }
+}
+
+fn patience(file: &File, no_wait: bool) -> Deadline {
+    if no_wait || file.flags().contains(OpenFlags::O_NONBLOCK) { Deadline::NOW } else { Deadline::NEVER }
+}
+
+/// Waits until `file` can be written, and gives how much it will take without waiting again.
+fn wait_for_room(task: &Task, file: &Arc<File>, no_wait: bool) -> Result<usize> {
+    if matches!(file.ops().pollable(task), Pollable::Always) {
+        return Ok(CHUNK);
+    }
+    let ready = wait_until_ready(task, file, Readiness::WRITE, patience(file, no_wait))?;
+    match Pipe::of(file) {
+        Some(_) if ready.contains(Readiness::ERROR) => {
+            task.raise(Signal::SIGPIPE);
+            Err(Errno::EPIPE)
+        }
+        Some(pipe) if pipe.unread()? == 0 => pipe.capacity(),
+        _ => Ok(ATOMIC_WRITE),
+    }
+}
+
+/// Repeats `step`, which moves up to a given number of bytes and says whether to go on. Errors count only at first.
+fn repeat(task: &Task, len: usize, mut step: impl FnMut(usize) -> Result<(usize, bool)>) -> Result<usize> {
+    let mut done = 0;
+    while done < len {
+        let (moved, goes_on) = match step(len - done) {
+            Err(errno) if done == 0 => return Err(errno),
+            outcome => outcome.unwrap_or((0, false)),
+        };
+        done += moved;
+        if !goes_on || task.check_interrupt().is_err() {
+            break;
+        }
+    }
+    Ok(done)
+}
+
+/// Copies up to `len` bytes. With `no_wait`, a pipe that isn't ready gives `EAGAIN`.
+pub fn copy(task: &Task, from: &mut End, to: &mut End, len: usize, no_wait: bool) -> Result<usize> {
+    if from.position != Position::Next {
+        return copy_from_offset(task, from, to, len, no_wait);
+    }
+    let Ok(cursor) = from.file.ops().seek(task, Whence::Current, 0) else {
+        return copy_from_stream(task, &from.file, to, len, no_wait);
+    };
+    let mut source = End { file: from.file.clone(), position: Position::At(cursor) };
+    let done = copy_from_offset(task, &mut source, to, len, no_wait)?;
+    from.file.ops().seek(task, Whence::Current, done as i64).map(|_| done)
+}
+
+/// What the target doesn't take is left in the source, so a short write loses nothing.
+fn copy_from_offset(task: &Task, from: &mut End, to: &mut End, len: usize, no_wait: bool) -> Result<usize> {
+    let mut buffer = vec![0; len.min(CHUNK)];
+    let is_pipe = Pipe::of(&to.file).is_some();
+    let mut is_first = true;
+    repeat(task, len, |left| {
+        let no_wait = no_wait || !core::mem::take(&mut is_first);
+        let room = if is_pipe { wait_for_room(task, &to.file, no_wait)? } else { CHUNK };
+        let chunk = &mut buffer[..left.min(room).min(CHUNK)];
+        let filled = from.file.read(task, from.position, &[chunk.into()])?;
+        let moved = if filled == 0 { 0 } else { to.write(task, &chunk[..filled])? };
+        from.advance(moved);
+        Ok((moved, moved == chunk.len()))
+    })
+}
+
+/// Takes from the source only what the target has room for.
+fn copy_from_stream(task: &Task, from: &Arc<File>, to: &mut End, len: usize, no_wait: bool) -> Result<usize> {
+    let mut buffer = vec![0; len.min(CHUNK)];
+    let mut is_first = true;
+    repeat(task, len, |left| {
+        let is_later = !core::mem::take(&mut is_first);
+        let waits_not = |file| is_later || no_wait && Pipe::of(file).is_some();
+        wait_until_ready(task, from, Readiness::READ, patience(from, waits_not(from)))?;
+        let room = wait_for_room(task, &to.file, waits_not(&to.file))?;
+        let chunk = &mut buffer[..left.min(room).min(CHUNK)];
+        let filled = from.read(task, Position::Next, &[chunk.into()])?;
+        to.deliver(task, &chunk[..filled])?;
+        Ok((filled, filled == chunk.len()))
+    })
+}
+
+/// vmsplice: writes as much as the pipe has room for, and waits only while it has none.
+pub fn fill_pipe(task: &Task, pipe: &Arc<File>, buffers: &[Source<'_>], no_wait: bool) -> Result<usize> {
+    ensure!(Pipe::of(pipe).is_some(), EBADF);
+    let mut done = 0;
+    repeat(task, buffers.total(), |_| {
+        let part: Vec<_> = buffers.part(done, wait_for_room(task, pipe, no_wait || done > 0)?).collect();
+        let moved = super::without_resuming(task, super::write(task, pipe, Position::Next, &part))?;
+        done += moved;
+        Ok((moved, true))
+    })
+}

@@ -1,0 +1,180 @@
+//! Files that are one stream of the host's and no more: pipes, FIFOs and the caller's standard streams.
+
+use super::terminal::HostTerminal;
+use crate::errno::{Errno, Result, ensure};
+use crate::file::{Backing, Descriptor, Fd, File, FileOps, Io, OpenFlags, Pollable};
+use crate::guest::{GuestPtr, Sources};
+use crate::host::{self, pal};
+use crate::signal::Signal;
+use crate::snapshot::saved_fields;
+use crate::task::Task;
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use linux_raw_sys::ioctl::FIONREAD;
+use pal_abi::{
+    Access, Change, Device, FileKind, Flush, Handle, Metadata, Position, Query, Resize, Sink, Source, StreamMode,
+    TerminalSettings, Transfer, TransferFlags, Uri, Whence,
+};
+
+pub struct Stream {
+    pub(super) handle: Handle,
+    pub(super) kind: FileKind,
+}
+
+saved_fields!(Stream { handle, kind });
+
+fn transfer(position: Position) -> Transfer {
+    Transfer { position, ..Transfer::next(TransferFlags::INTERRUPTIBLE) }
+}
+
+#[inline]
+pub(super) fn read_host(stream: &Handle, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
+    io.task.wait_in_host(|| pal().stream_read(stream, &transfer(io.position), buffers.into()))
+}
+
+#[inline]
+pub(super) fn write_host(stream: &Handle, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
+    let mut done = io.task.restart.progress.take();
+    if done == 0 {
+        done = io.task.wait_in_host(|| pal().stream_write(stream, &transfer(io.position), buffers.into()))?;
+    }
+    let is_cut = 0 < done && done < buffers.total() && !io.file.flags().contains(OpenFlags::O_NONBLOCK);
+    if is_cut && io.position == Position::Next { write_rest(stream, io.task, buffers, done) } else { Ok(done) }
+}
+
+/// Any interrupt cuts the host's write short, but only a signal handler may cut the guest's.
+#[cold]
+fn write_rest(stream: &Handle, task: &Task, buffers: &[Source<'_>], mut done: usize) -> Result<usize> {
+    while done < buffers.total() {
+        let rest: Vec<_> = buffers.part(done, usize::MAX).collect();
+        match task.wait_in_host(|| pal().stream_write(stream, &transfer(Position::Next), rest.as_slice().into())) {
+            Ok(more @ 1..) => done += more,
+            Err(errno) if errno.is_restart() => {
+                task.restart.progress.set(done);
+                return Err(errno);
+            }
+            Err(Errno::EPIPE) => {
+                task.raise(Signal::SIGPIPE);
+                break;
+            }
+            _ => break,
+        }
+    }
+    Ok(done)
+}
+
+fn host_metadata(stream: &Handle) -> Result<Metadata> {
+    let mut metadata = Metadata::default();
+    host::query(stream, Query::Metadata(&mut metadata))?;
+    Ok(metadata)
+}
+
+/// A stream that the guest holds and has no path to is its own, whoever made it.
+pub(super) fn owned_metadata(task: &Task, stream: &Handle) -> Result<Metadata> {
+    let (user, group) = (task.credentials.user.files, task.credentials.group.files);
+    Ok(Metadata { user, group, ..host_metadata(stream)? })
+}
+
+/// Answers an ioctl that asks for a number of bytes.
+pub(super) fn reply_count(argument: usize, count: u64) -> Result<usize> {
+    GuestPtr::new(argument).write(&(count as i32)).map(|()| 0)
+}
+
+impl FileOps for Stream {
+    fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
+        read_host(&self.handle, io, buffers)
+    }
+
+    fn write(&self, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
+        write_host(&self.handle, io, buffers)
+    }
+
+    fn seek(&self, _task: &Task, whence: Whence, offset: i64) -> Result<u64> {
+        ensure!(!matches!(self.kind, FileKind::Fifo | FileKind::Socket), ESPIPE);
+        host::change(&self.handle, &Change::Cursor(whence, offset))
+    }
+
+    fn metadata(&self, task: &Task, file: &File) -> Result<Metadata> {
+        file.location().map_or_else(|| owned_metadata(task, &self.handle), |location| location.metadata(task))
+    }
+
+    fn describe(&self) -> Vec<u8> {
+        let kind = match self.kind {
+            FileKind::Fifo => "pipe",
+            FileKind::Socket => "socket",
+            _ => "host",
+        };
+        format!("{kind}:[{}]", host_metadata(&self.handle).unwrap_or_default().inode).into()
+    }
+
+    fn pollable(&self, _task: &Task) -> Pollable<'_> {
+        match self.kind {
+            FileKind::Fifo | FileKind::Socket | FileKind::Other => Pollable::Host(&self.handle),
+            _ => Pollable::Always,
+        }
+    }
+
+    fn ioctl(&self, _task: &Task, _file: &File, request: u32, argument: usize) -> Result<usize> {
+        ensure!(request == FIONREAD, ENOTTY);
+        reply_count(argument, host::query(&self.handle, Query::Unread)?)
+    }
+
+    fn backing(&self) -> Result<Backing<'_>> {
+        ensure!(self.kind == FileKind::Regular, ENODEV);
+        Ok(Backing::Host(&self.handle))
+    }
+
+    fn flush(&self, depth: Flush) -> Result<()> {
+        ensure!(self.kind == FileKind::Regular, EINVAL);
+        Ok(pal().stream_flush(&self.handle, depth)?)
+    }
+
+    fn resize(&self, _task: &Task, change: Resize) -> Result<()> {
+        ensure!(self.kind == FileKind::Regular, EINVAL);
+        Ok(pal().stream_set_length(&self.handle, &change)?)
+    }
+
+    fn host_stream(&self) -> Result<Option<&Handle>> {
+        Ok(Some(&self.handle))
+    }
+}
+
+fn open_standard_stream(task: &Task, number: u32) -> Result<Arc<File>> {
+    let handle = host::open(&Uri::Device(Device::Standard(number)))?;
+    let (mut access, mut mode) = (Access::Locate, StreamMode::empty());
+    host::query(&handle, Query::Mode(&mut access, &mut mode))?;
+    let flags = OpenFlags::from(access) | OpenFlags::from(mode);
+    let kind = host_metadata(&handle)?.kind;
+    if kind == FileKind::CharDevice && host::query(&handle, Query::Terminal(&mut TerminalSettings::default())).is_ok() {
+        return Ok(HostTerminal::adopt(task, handle, flags));
+    }
+    Ok(File::new(Stream { handle, kind }, flags, None))
+}
+
+/// Gives the first process the caller's descriptors 0, 1 and 2. One that the caller had closed stays closed.
+pub fn open_standard_streams(task: &Task) {
+    for number in 0..3 {
+        if let Ok(file) = open_standard_stream(task, number) {
+            let _ = task.files.replace(Fd(number as i32), Descriptor { file, close_on_exec: false });
+        }
+    }
+}
+
+/// Opens `/proc/self/fd/N` for a file with no location. The result shares its mode and cursor with `file`, and has
+/// no access that `file` lacks: the host gave the sandbox this stream, and not what is behind it.
+pub fn reopen(task: &Task, file: &Arc<File>, flags: OpenFlags) -> Result<Arc<File>> {
+    ensure!(!flags.contains(OpenFlags::O_DIRECTORY), ENOTDIR);
+    let held = file.flags();
+    ensure!((held.can_read() || !flags.can_read()) && (held.can_write() || !flags.can_write()), EACCES);
+    if let Some(terminal) = file.downcast::<HostTerminal>() {
+        return terminal.reopen(flags, None);
+    }
+    let stream = file.downcast::<Stream>().ok_or(Errno::ENXIO)?;
+    if stream.kind == FileKind::Regular && flags.can_write() && flags.contains(OpenFlags::O_TRUNC) {
+        stream.resize(task, Resize::To(0))?;
+        stream.seek(task, Whence::Start, 0)?;
+    }
+    let handle = host::open(&Uri::Same(&stream.handle))?;
+    Ok(File::new(Stream { handle, kind: stream.kind }, flags, None))
+}

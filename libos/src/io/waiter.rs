@@ -1,0 +1,92 @@
+//! One wait for several things: the host's streams, the libOS's queues, and a time.
+
+use crate::errno::{Errno, Result};
+use crate::file::File;
+use crate::host::{self, pal};
+use crate::task::{Subscription, Task, WaitQueue};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use pal_abi::{Clock, Deadline, Error, Handle, Readiness, Wait, WaitItem};
+
+/// What is reported whether it was asked for or not.
+pub const ALWAYS_REPORTED: Readiness = Readiness::ERROR.union(Readiness::HANG_UP);
+
+struct Watched {
+    event: Handle,
+    outcome: Readiness,
+    /// The event means nothing once its stream is closed.
+    _file: Arc<File>,
+}
+
+pub struct Waiter<'a> {
+    pub task: &'a Task,
+    streams: Vec<Watched>,
+    subscriptions: Vec<Subscription>,
+    /// When to look again, on the monotonic clock, though nothing has happened.
+    alarm: u64,
+}
+
+/// Names a stream within a [`Waiter`].
+#[derive(Clone, Copy)]
+pub struct Slot(usize);
+
+impl<'a> Waiter<'a> {
+    pub fn new(task: &'a Task) -> Self {
+        Self { task, streams: Vec::new(), subscriptions: Vec::new(), alarm: u64::MAX }
+    }
+
+    /// `stream` must belong to `file`.
+    pub fn watch_stream(&mut self, file: &Arc<File>, stream: &Handle, interest: Readiness) -> Result<Slot> {
+        let event = pal().stream_get_event(stream, interest)?;
+        self.streams.push(Watched { event, outcome: Readiness::empty(), _file: file.clone() });
+        Ok(Slot(self.streams.len() - 1))
+    }
+
+    /// An event from now on ends the wait, so look at the queue's file only after this.
+    pub fn watch_queue(&mut self, queue: &WaitQueue) {
+        self.subscriptions.push(queue.subscribe(self.task.thread.carrier.clone()));
+    }
+
+    pub fn wake_at(&mut self, time: u64) {
+        self.alarm = self.alarm.min(time);
+    }
+
+    /// What the last wait or sample found.
+    pub fn outcome(&self, slot: Slot) -> Readiness {
+        self.streams[slot.0].outcome
+    }
+
+    fn with_items<T>(&mut self, body: impl FnOnce(&mut [WaitItem<'_>]) -> T) -> T {
+        let (mut items, outcomes): (Vec<_>, Vec<_>) =
+            self.streams.iter_mut().map(|stream| (WaitItem::new(&stream.event), &mut stream.outcome)).unzip();
+        let value = body(&mut items);
+        outcomes.into_iter().zip(&items).for_each(|(outcome, item)| *outcome = item.outcome);
+        value
+    }
+
+    /// Looks at the streams, and doesn't wait.
+    pub fn sample(&mut self) -> Result<()> {
+        if self.streams.is_empty() {
+            return Ok(());
+        }
+        let wait = Wait { deadline: Deadline::NOW, interruptible: false };
+        match self.with_items(|items| pal().objects_wait_any(items.into(), &wait)) {
+            Ok(_) | Err(Error::TimedOut) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Sleeps until something may have happened. Gives `false` if `deadline`, which is monotonic, came first.
+    pub fn sleep(&mut self, deadline: Deadline) -> Result<bool> {
+        let (task, until) = (self.task, Deadline::monotonic(self.alarm.min(deadline.time)));
+        match self.with_items(|items| task.sleep_on(items, until)) {
+            Ok(1..) => Ok(true),
+            Ok(0) | Err(Errno::ETIMEDOUT) => Ok(!has_passed(deadline)),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+pub fn has_passed(deadline: Deadline) -> bool {
+    deadline != Deadline::NEVER && (deadline == Deadline::NOW || deadline.time <= host::now(Clock::Monotonic))
+}
