@@ -189,6 +189,7 @@ replies! {
     Bytes(Vec<u8>),
     Record(Record),
     Terminal(Terminal),
+    Pty(crate::pty::Status),
     Lock(Option<Lock>),
     Answer(Answer),
     Statuses(Vec<Status>),

@@ -137,6 +137,7 @@ mod frame;
 pub mod ipc;
 mod leader;
 mod member;
+pub mod pty;
 mod record;
 mod relation;
 mod wire;

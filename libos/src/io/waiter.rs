@@ -3,9 +3,10 @@
 use crate::errno::{Errno, Result};
 use crate::file::File;
 use crate::host::{self, pal};
-use crate::task::{Subscription, Task, WaitQueue};
+use crate::task::{Carrier, Observer, Subscription, Task, WaitQueue};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use pal_abi::{Clock, Deadline, Error, Handle, Readiness, Wait, WaitItem};
 
 /// What is reported whether it was asked for or not.
@@ -18,9 +19,23 @@ struct Watched {
     _file: Arc<File>,
 }
 
+/// Remembers an event, since a call to PID 1 before the wait would use up the carrier's own wake-up.
+struct Bell {
+    carrier: Arc<Carrier>,
+    has_rung: AtomicBool,
+}
+
+impl Observer for Bell {
+    fn notify(&self, _events: Readiness) {
+        self.has_rung.store(true, SeqCst);
+        self.carrier.wake();
+    }
+}
+
 pub struct Waiter<'a> {
     pub task: &'a Task,
     streams: Vec<Watched>,
+    bell: Option<Arc<Bell>>,
     subscriptions: Vec<Subscription>,
     /// When to look again, on the monotonic clock, though nothing has happened.
     alarm: u64,
@@ -32,7 +47,7 @@ pub struct Slot(usize);
 
 impl<'a> Waiter<'a> {
     pub fn new(task: &'a Task) -> Self {
-        Self { task, streams: Vec::new(), subscriptions: Vec::new(), alarm: u64::MAX }
+        Self { task, streams: Vec::new(), bell: None, subscriptions: Vec::new(), alarm: u64::MAX }
     }
 
     /// `stream` must belong to `file`.
@@ -44,7 +59,8 @@ impl<'a> Waiter<'a> {
 
     /// An event from now on ends the wait, so look at the queue's file only after this.
     pub fn watch_queue(&mut self, queue: &WaitQueue) {
-        self.subscriptions.push(queue.subscribe(self.task.thread.carrier.clone()));
+        let new_bell = || Arc::new(Bell { carrier: self.task.thread.carrier.clone(), has_rung: false.into() });
+        self.subscriptions.push(queue.subscribe(self.bell.get_or_insert_with(new_bell).clone()));
     }
 
     pub fn wake_at(&mut self, time: u64) {
@@ -79,11 +95,15 @@ impl<'a> Waiter<'a> {
     /// Sleeps until something may have happened. Gives `false` if `deadline`, which is monotonic, came first.
     pub fn sleep(&mut self, deadline: Deadline) -> Result<bool> {
         let (task, until) = (self.task, Deadline::monotonic(self.alarm.min(deadline.time)));
-        match self.with_items(|items| task.sleep_on(items, until)) {
-            Ok(1..) => Ok(true),
-            Ok(0) | Err(Errno::ETIMEDOUT) => Ok(!has_passed(deadline)),
-            Err(error) => Err(error),
+        while !self.bell.as_ref().is_some_and(|bell| bell.has_rung.load(SeqCst)) {
+            match self.with_items(|items| task.sleep_on(items, until)) {
+                Ok(0) => {}
+                Ok(_) => return Ok(true),
+                Err(Errno::ETIMEDOUT) => return Ok(until != deadline),
+                Err(error) => return Err(error),
+            }
         }
+        task.check_interrupt().map(|()| !has_passed(deadline))
     }
 }
 

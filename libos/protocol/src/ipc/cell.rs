@@ -31,6 +31,8 @@ pub struct CellState {
     /// The call that made this version, so that a new leader can tell a repeat of it.
     pub(crate) author: Option<(Pid, Ticket)>,
     pub(crate) anchor: Option<ObjectId>,
+    /// It is an open file of a pty.
+    pub(crate) is_pty: bool,
 }
 
 impl CellState {

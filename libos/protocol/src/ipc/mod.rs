@@ -74,6 +74,8 @@ pub enum Request {
     UnlinkMailbox(Caller<'static>, Vec<u8>),
     /// mq_notify: asks for an [`IpcEvent::Mail`] with these bytes, 128 at most, or takes that back.
     Notify(ObjectId, Option<Vec<u8>>),
+    /// Opens or uses a pty. Each request names what it gives.
+    Pty(crate::pty::Request),
 }
 
 /// The arguments of semget, msgget and shmget.

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::errno::require;
+use crate::pty::View;
 use crate::relation::Relation;
 use crate::wire::{Down, HeldCell};
 
@@ -36,6 +37,9 @@ impl<H: Clone> Leader<H> {
             None => {
                 cells.states.insert(cell, known);
                 known.anchor.into_iter().for_each(|id| cells.anchored.insert(id, cell));
+                if known.is_pty {
+                    self.show_in_cell(cell, View::HUNG_UP);
+                }
             }
         }
         self.add_holder(link, cell);
@@ -88,6 +92,7 @@ impl<H: Clone> Leader<H> {
             cells.states.remove(&cell);
             state.anchor.into_iter().for_each(|id| cells.anchored.remove(id, cell));
             Owner::both_of(cell).into_iter().for_each(|owner| self.release_locks(owner));
+            self.close_pty_end(cell);
         }
         if let Some(id) = state.anchor {
             self.anchor_released(id, pid);
@@ -144,6 +149,16 @@ impl<H: Clone> Leader<H> {
             if new.value != old.value {
                 self.publish_cell(cell, new);
             }
+        }
+    }
+
+    /// Makes a cell an open file of a pty, if it isn't one yet, and tells its watchers what has changed.
+    pub(super) fn show_in_cell(&mut self, cell: CellId, view: View) {
+        let Some(&old) = self.ipc.cells.states.get(&cell) else { return };
+        let mut new = CellState { version: old.version.wrapping_add(1), author: None, is_pty: true, ..old };
+        view.store(&mut new.value);
+        if new.value != old.value || !old.is_pty {
+            self.publish_cell(cell, new);
         }
     }
 

@@ -5,6 +5,7 @@ mod locks;
 mod mailboxes;
 mod names;
 mod objects;
+mod ptys;
 mod store;
 
 use super::calls::Origin;
@@ -26,6 +27,7 @@ pub struct Ipc<H> {
     objects: objects::Objects<H>,
     names: [names::Names; 4],
     mailboxes: mailboxes::Mailboxes,
+    ptys: ptys::Ptys,
     /// The calls that wait, and what for.
     parked: BTreeMap<(Pid, Ticket), Parked>,
     postponed: Vec<(Origin, Request)>,
@@ -47,6 +49,7 @@ impl<H> Ipc<H> {
             objects: objects::Objects::new(),
             names,
             mailboxes,
+            ptys: ptys::Ptys::default(),
             parked,
             postponed,
         }
@@ -101,6 +104,7 @@ impl<H: Clone> Leader<H> {
                 status(self.open_mailbox(origin, caller, lookup, cell)?)
             }
             Request::UnlinkMailbox(ref caller, ref name) => Reply::Done(self.unlink_mailbox(caller, name)?),
+            Request::Pty(ref request) => self.serve_pty(origin.link, request)?,
             Request::Notify(id, ref text) => Reply::Done(self.request_mail(origin.pid, id, text.as_deref())?),
         }))
     }
