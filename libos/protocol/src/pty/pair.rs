@@ -6,9 +6,13 @@ use crate::errno::require;
 use crate::{Errno, Reply, Result};
 use alloc::vec::Vec;
 use linux_raw_sys::general::{SIGINT, SIGQUIT, SIGTSTP, SIGWINCH, VMIN, VSTART, VSTOP, VTIME};
-use linux_raw_sys::ioctl::{TIOCPKT_FLUSHREAD, TIOCPKT_FLUSHWRITE, TIOCPKT_START, TIOCPKT_STOP};
 use pal_abi::{Queue, Readiness, WindowSize};
 use serde::{Deserialize, Serialize};
+
+const TIOCPKT_FLUSHREAD: u8 = 1;
+const TIOCPKT_FLUSHWRITE: u8 = 2;
+const TIOCPKT_STOP: u8 = 4;
+const TIOCPKT_START: u8 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Side {
@@ -83,14 +87,14 @@ impl Pair {
             *arrivals += u64::from(now > before);
         }
         if self.discipline.is_stopped != was_stopped {
-            self.packet_events = self.packet_events.map(|events| events & !(TIOCPKT_STOP | TIOCPKT_START) as u8);
+            self.packet_events = self.packet_events.map(|events| events & !(TIOCPKT_STOP | TIOCPKT_START));
             self.tell_master(if was_stopped { TIOCPKT_START } else { TIOCPKT_STOP });
         }
         reply
     }
 
-    fn tell_master(&mut self, event: u32) {
-        self.packet_events = self.packet_events.map(|events| events | event as u8);
+    fn tell_master(&mut self, event: u8) {
+        self.packet_events = self.packet_events.map(|events| events | event);
     }
 
     fn read(&mut self, side: Side, limit: usize) -> Result<Vec<u8>> {
