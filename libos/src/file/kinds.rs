@@ -1,6 +1,6 @@
 //! The saved form of an open file.
 
-use super::{Descriptor, Fd, FdTable, File, FileOps, OpenFlags};
+use super::{Descriptor, Fd, FdTable, File, FileOps, OpenFlags, Owner};
 use crate::errno::{Errno, Result};
 use crate::snapshot::{Restorer, Save, Saver, saved_by_serde, saved_fields};
 use alloc::boxed::Box;
@@ -41,23 +41,30 @@ kinds! {
     15 => crate::fs::Inotify,
 
     // Pipes, terminals and readiness, from 30.
+    30 => crate::io::Stream,
+    31 => crate::io::terminal::HostTerminal,
+    32 => crate::io::epoll::Epoll,
+    33 => crate::io::counter::Counter,
+    34 => crate::io::timer::Timer,
 
     // Sockets, from 50.
 
     // Message queues, from 70.
 }
 
-saved_by_serde!(Fd, OpenFlags);
-saved_fields!(File { ops, flags, location });
+saved_by_serde!(Fd, OpenFlags, Owner);
+saved_fields!(File { ops, flags, location, owner } skip { watching });
 saved_fields!(Descriptor { file, close_on_exec });
 
 impl Save for FdTable {
     fn save(&self, out: &mut Saver) -> Result<()> {
+        self.callers_terminal().save(out)?;
         self.entries().collect::<Vec<_>>().save(out)
     }
 
     fn restore(input: &mut Restorer) -> Result<Self> {
         let table = Self::default();
+        table.set_callers_terminal(input.restore()?);
         for (fd, descriptor) in input.restore::<Vec<_>>()? {
             table.replace(fd, descriptor)?;
         }

@@ -1,41 +1,25 @@
 //! Open files, and the descriptors that name them.
 
 mod kinds;
+mod status;
 mod table;
+mod watch;
 
+pub use status::{OpenFlags, Owner};
 pub use table::*;
+pub use watch::Traffic;
 
 use crate::errno::{Errno, Result, ensure};
 use crate::fs::Location;
-use crate::syscall::linux_flags;
+use crate::guest::Sources;
+use crate::sync::Mutex;
 use crate::task::{Task, WaitQueue};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::AtomicU32;
 use pal_abi::{Flush, Handle, Metadata, Position, Readiness, Resize, Sink, Source, Whence};
-
-linux_flags! {
-    pub struct OpenFlags: u32 {
-        O_WRONLY, O_RDWR, O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND, O_NONBLOCK, O_DSYNC, FASYNC, O_DIRECT,
-        O_LARGEFILE, O_DIRECTORY, O_NOFOLLOW, O_NOATIME, O_CLOEXEC, __O_SYNC, O_PATH, __O_TMPFILE,
-    }
-}
-
-impl OpenFlags {
-    /// The flags that `F_SETFL` changes.
-    pub const CHANGEABLE: Self =
-        Self::O_APPEND.union(Self::O_NONBLOCK).union(Self::FASYNC).union(Self::O_DIRECT).union(Self::O_NOATIME);
-
-    pub fn can_read(self) -> bool {
-        !self.intersects(Self::O_WRONLY | Self::O_PATH)
-    }
-
-    pub fn can_write(self) -> bool {
-        matches!(self & (Self::O_WRONLY | Self::O_RDWR | Self::O_PATH), Self::O_WRONLY | Self::O_RDWR)
-    }
-}
 
 /// One read or write.
 #[derive(Clone, Copy)]
@@ -59,6 +43,12 @@ pub enum Pollable<'a> {
     Host(&'a Handle),
     /// It is ready for this now, and the queue is notified of each event.
     Local(Readiness, &'a WaitQueue),
+}
+
+impl<'a> Pollable<'a> {
+    pub fn into_stream(self) -> Option<&'a Handle> {
+        if let Self::Host(stream) = self { Some(stream) } else { None }
+    }
 }
 
 /// What a kind of file does. The defaults are Linux's answers for a file that can't.
@@ -90,6 +80,11 @@ pub trait FileOps: Any + Send + Sync {
 
     fn pollable(&self, _task: &Task) -> Pollable<'_> {
         Pollable::Always
+    }
+
+    /// When a [`Pollable::Local`] file will have an event that its queue won't tell of, on the monotonic clock.
+    fn next_event(&self) -> Option<u64> {
+        None
     }
 
     fn ioctl(&self, _task: &Task, _file: &File, _request: u32, _argument: usize) -> Result<usize> {
@@ -124,6 +119,8 @@ pub struct File {
     ops: Box<dyn FileOps>,
     flags: AtomicU32,
     location: Option<Location>,
+    pub owner: Mutex<Owner>,
+    watching: watch::Watching,
 }
 
 impl File {
@@ -134,7 +131,13 @@ impl File {
     pub fn from_boxed(ops: Box<dyn FileOps>, flags: OpenFlags, location: Option<Location>) -> Arc<Self> {
         use OpenFlags as F;
         let kept = flags - (F::O_CREAT | F::O_EXCL | F::O_NOCTTY | F::O_TRUNC | F::O_CLOEXEC);
-        Arc::new(Self { ops, flags: AtomicU32::new(kept.bits()), location })
+        Arc::new(Self {
+            ops,
+            flags: AtomicU32::new(kept.bits()),
+            location,
+            owner: Mutex::default(),
+            watching: Default::default(),
+        })
     }
 
     pub fn ops(&self) -> &dyn FileOps {
@@ -144,11 +147,6 @@ impl File {
     /// The file's own type, if it is `T`.
     pub fn downcast<T: FileOps>(&self) -> Option<&T> {
         (self.ops() as &dyn Any).downcast_ref()
-    }
-
-    /// The flags as this picoprocess last knew them.
-    pub fn flags(&self) -> OpenFlags {
-        OpenFlags::from_bits_retain(self.flags.load(Relaxed))
     }
 
     /// Where in the tree it was opened, unless it is a pipe or the like.
@@ -163,12 +161,16 @@ impl File {
     #[inline]
     pub fn read(&self, task: &Task, position: Position, buffers: &[Sink<'_>]) -> Result<usize> {
         ensure!(self.flags().can_read(), EBADF);
-        self.ops.read(Io { task, file: self, position }, buffers)
+        let outcome = self.ops.read(Io { task, file: self, position }, buffers);
+        self.note_read(outcome);
+        outcome
     }
 
     #[inline]
     pub fn write(&self, task: &Task, position: Position, buffers: &[Source<'_>]) -> Result<usize> {
         ensure!(self.flags().can_write(), EBADF);
-        self.ops.write(Io { task, file: self, position }, buffers)
+        let outcome = self.ops.write(Io { task, file: self, position }, buffers);
+        self.note_write(outcome, || buffers.total());
+        outcome
     }
 }

@@ -8,6 +8,7 @@ use crate::sync::Mutex;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use once_cell::race::OnceBox;
 
 /// The most descriptors that any limit can allow: Linux's `nr_open`.
@@ -77,6 +78,10 @@ impl Allocation {
 pub struct FdTable {
     chunks: [OnceBox<Vec<Slot>>; CHUNKS],
     allocation: Mutex<Allocation>,
+    /// Its users have taken a record lock, so closing has more to do.
+    may_hold_locks: AtomicBool,
+    /// What `/dev/tty` opens on the caller's terminal. It is inherited as descriptors are, but has no number.
+    callers_terminal: Mutex<Option<Arc<File>>>,
 }
 
 /// The chunk of a descriptor, and its index there.
@@ -142,14 +147,44 @@ impl FdTable {
         Ok(descriptor)
     }
 
+    /// A multiple of 64 that is above every descriptor that has been open.
+    pub fn span(&self) -> usize {
+        self.allocation.lock().taken.len().max(1) * 64
+    }
+
+    /// The numbers that are open or reserved now, in order.
+    pub fn numbers(&self) -> impl Iterator<Item = Fd> + use<> {
+        let words = self.allocation.lock().taken.clone().into_iter().zip(0..).filter(|(word, _)| *word != 0);
+        words.flat_map(|(word, index)| {
+            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| Fd(64 * index + bit))
+        })
+    }
+
     /// The open descriptors, in order.
     pub fn entries(&self) -> impl Iterator<Item = (Fd, Descriptor)> {
-        let end = self.allocation.lock().taken.len() * 64;
-        (0..end as i32).map(Fd).filter_map(|fd| Some((fd, self.with(fd, |descriptor| descriptor.clone()).ok()?)))
+        self.numbers().filter_map(|fd| Some((fd, self.with(fd, |descriptor| descriptor.clone()).ok()?)))
+    }
+
+    #[inline]
+    pub fn may_hold_locks(&self) -> bool {
+        self.may_hold_locks.load(Relaxed)
+    }
+
+    pub fn note_lock(&self) {
+        self.may_hold_locks.store(true, Relaxed);
+    }
+
+    pub fn callers_terminal(&self) -> Option<Arc<File>> {
+        self.callers_terminal.lock().clone()
+    }
+
+    pub fn set_callers_terminal(&self, terminal: Option<Arc<File>>) {
+        *self.callers_terminal.lock() = terminal;
     }
 
     pub fn duplicate(&self) -> Self {
         let copy = Self::default();
+        copy.set_callers_terminal(self.callers_terminal());
         for (fd, descriptor) in self.entries() {
             let _ = copy.replace(fd, descriptor);
         }

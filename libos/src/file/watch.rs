@@ -58,7 +58,12 @@ impl File {
     /// apart there, and a host its handles.
     pub fn with_stream_as(&self, fd: Fd, stream: &Handle, body: impl FnOnce(&Handle) -> Result<()>) -> Result<()> {
         let mark = fd.0 as u32 + 1;
-        if self.watching.first_fd.compare_exchange(0, mark, Relaxed, Relaxed).map_or_else(|first| first == mark, |_| true) {
+        if self
+            .watching
+            .first_fd
+            .compare_exchange(0, mark, Relaxed, Relaxed)
+            .map_or_else(|first| first == mark, |_| true)
+        {
             return body(stream);
         }
         match self.watching.aliases.lock().entry(fd) {

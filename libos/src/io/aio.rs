@@ -114,7 +114,14 @@ impl Ring {
     }
 
     /// Moves up to `most` completions to `out`, once there are `least` or the deadline has come.
-    pub fn collect(self, task: &Task, least: usize, most: usize, out: GuestPtr<Completion>, deadline: Deadline) -> Result<usize> {
+    pub fn collect(
+        self,
+        task: &Task,
+        least: usize,
+        most: usize,
+        out: GuestPtr<Completion>,
+        deadline: Deadline,
+    ) -> Result<usize> {
         let has_enough = || self.header().map_or(true, |header| header.waiting() >= least).then_some(());
         let waited = completions().wait_for(task, deadline, has_enough);
         let _rings = RINGS.lock();

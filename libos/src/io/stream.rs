@@ -6,7 +6,7 @@ use crate::file::{Backing, Descriptor, Fd, File, FileOps, Io, OpenFlags, Pollabl
 use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
 use crate::signal::Signal;
-use crate::snapshot::saved_fields;
+use crate::snapshot::{saved_by_serde, saved_fields};
 use crate::task::Task;
 use alloc::format;
 use alloc::sync::Arc;
@@ -22,6 +22,7 @@ pub struct Stream {
     pub(super) kind: FileKind,
 }
 
+saved_by_serde!(FileKind);
 saved_fields!(Stream { handle, kind });
 
 fn transfer(position: Position) -> Transfer {

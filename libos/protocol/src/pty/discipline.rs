@@ -257,7 +257,8 @@ impl Discipline {
         let widths: Vec<_> = self.line[start..].iter().copied().map(measure).collect();
         self.line.truncate(start);
         for (byte, width) in widths.into_iter().rev() {
-            (0..width).for_each(|_| self.show(if byte == b'\t' { &[BACKSPACE] } else { &[BACKSPACE, b' ', BACKSPACE] }));
+            (0..width)
+                .for_each(|_| self.show(if byte == b'\t' { &[BACKSPACE] } else { &[BACKSPACE, b' ', BACKSPACE] }));
         }
     }
 

@@ -68,7 +68,8 @@ impl Pair {
             view.readiness.set(Readiness::HANG_UP, self.is_deserted);
         } else {
             let characters = discipline.settings().characters;
-            view.timing = (!discipline.is_canonical()).then_some((characters[VMIN as usize], characters[VTIME as usize]));
+            view.timing =
+                (!discipline.is_canonical()).then_some((characters[VMIN as usize], characters[VTIME as usize]));
             view.readiness.set(Readiness::READ, discipline.is_readable());
             view.readiness.set(Readiness::WRITE, !discipline.is_stopped && !discipline.screen.is_full());
         }

@@ -164,7 +164,7 @@ impl Member {
     pub fn is_news(&self, ready: Readiness, events: u64, traffic: Option<Traffic>, take: bool) -> bool {
         let mut state = self.state.lock();
         let renewed = traffic.map_or(Readiness::empty(), |traffic| traffic.renewed_since(state.traffic));
-        state.reported &= if events > state.events { Readiness::empty() } else { ready - renewed };
+        state.reported = if events > state.events { Readiness::empty() } else { state.reported & (ready - renewed) };
         let told = if self.wanted.flags.contains(WatchFlags::EDGE) { state.reported } else { Readiness::empty() };
         let is_news = !state.is_spent && !(ready - told).is_empty();
         if is_news && take {

@@ -22,8 +22,8 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use own::OwnMembers;
 use pal_abi::{
-    Capabilities, Change, Deadline, Device, Handle, Metadata, Readiness, ReadyEvent, Sink, Transfer, TransferFlags, Uri,
-    Watch, WatchAction, WatchFlags, Whence,
+    Capabilities, Change, Deadline, Device, Handle, Metadata, Readiness, ReadyEvent, Sink, Transfer, TransferFlags,
+    Uri, Watch, WatchAction, WatchFlags, Whence,
 };
 use zerocopy::{FromZeros, IntoBytes};
 

@@ -12,7 +12,7 @@ use crate::io::waiter::{ALWAYS_REPORTED, Slot, Waiter};
 use crate::snapshot::{Restorer, Save, Saver};
 use crate::sync::Mutex;
 use crate::task::WaitQueue;
-use crate::time::abi::MILLISECOND;
+use crate::time::MILLISECOND;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -176,13 +176,21 @@ impl OwnMembers {
                     }
                     return Ok(None);
                 }
-                Pollable::Host(stream) => Sighting::Sampled(sampler.watch_stream(&file, stream, member.wanted.events)?),
+                Pollable::Host(stream) => {
+                    Sighting::Sampled(sampler.watch_stream(&file, stream, member.wanted.events)?)
+                }
             }
         };
         Ok(Some(Examined { member, file, touches, events, state }))
     }
 
-    fn judge(&self, seen: &Examined, sampler: &Waiter<'_>, waiter: &mut Waiter<'_>, take: bool) -> Result<Option<Report>> {
+    fn judge(
+        &self,
+        seen: &Examined,
+        sampler: &Waiter<'_>,
+        waiter: &mut Waiter<'_>,
+        take: bool,
+    ) -> Result<Option<Report>> {
         let Examined { member, file, .. } = seen;
         let is_edge = member.wanted.flags.contains(WatchFlags::EDGE);
         let stream = match seen.state {
@@ -224,7 +232,9 @@ impl OwnMembers {
 impl Save for OwnMembers {
     fn save(&self, out: &mut Saver) -> Result<()> {
         let members: Vec<_> = self.members.lock().values().cloned().collect();
-        let saved = |member: &Arc<Member>| Some(((member.key().fd, member.file.upgrade()?), (member.wanted, member.is_spent())));
+        let saved = |member: &Arc<Member>| {
+            Some(((member.key().fd, member.file.upgrade()?), (member.wanted, member.is_spent())))
+        };
         members.iter().filter_map(saved).collect::<Vec<_>>().save(out)
     }
 

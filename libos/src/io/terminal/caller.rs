@@ -31,7 +31,7 @@ impl HostTerminal {
     pub fn adopt(task: &Task, handle: Handle, flags: OpenFlags) -> Arc<File> {
         let file = File::new(Self { handle, is_reopened: false }, flags, None);
         if task.files.callers_terminal().is_none_or(|known| !known.flags().contains(OpenFlags::O_RDWR)) {
-            task.files.set_callers_terminal(file.clone());
+            task.files.set_callers_terminal(Some(file.clone()));
         }
         file
     }

@@ -30,7 +30,7 @@ pub fn require_foreground(task: &Task, terminal: TerminalId, signal: Signal) -> 
         return if signal == Signal::SIGTTIN { Err(Errno::EIO) } else { Ok(()) };
     }
     ensure!(!call::<bool>(task, Call::IsOrphaned)?, EIO);
-    call::<()>(task, Call::Raise(Target::Group(group), protocol::Signal::plain(signal.number() as u8)))?;
+    call::<()>(task, Call::Raise(Target::Group(group), protocol::Signal::plain(signal.number())))?;
     Err(Errno::RESTART)
 }
 

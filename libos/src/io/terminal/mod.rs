@@ -49,9 +49,9 @@ struct SettingsWithSpeeds {
 
 /// The speeds that `c_cflag` can name: first without `CBAUDEX`, and then with it.
 const SPEEDS: [u32; 32] = [
-    0, 50, 75, 110, 134, 150, 200, 300, 600, 1200, 1800, 2400, 4800, 9600, 19200, 38400, 38400, 57600, 115_200, 230_400,
-    460_800, 500_000, 576_000, 921_600, 1_000_000, 1_152_000, 1_500_000, 2_000_000, 2_500_000, 3_000_000, 3_500_000,
-    4_000_000,
+    0, 50, 75, 110, 134, 150, 200, 300, 600, 1200, 1800, 2400, 4800, 9600, 19200, 38400, 38400, 57600, 115_200,
+    230_400, 460_800, 500_000, 576_000, 921_600, 1_000_000, 1_152_000, 1_500_000, 2_000_000, 2_500_000, 3_000_000,
+    3_500_000, 4_000_000,
 ];
 
 impl From<TerminalSettings> for SettingsWithSpeeds {
@@ -124,7 +124,9 @@ fn change(terminal: &dyn Terminal, task: &Task, request: u32, argument: usize) -
         (TCXONC, action @ (TCOOFF | TCOON)) => return terminal.pause(task, Queue::Output, action == TCOOFF),
         (TCXONC, action @ (TCIOFF | TCION)) => return terminal.pause(task, Queue::Input, action == TCIOFF),
         (TCFLSH | TCXONC, _) => return Err(Errno::EINVAL),
-        (TCSETA | TCSETAW | TCSETAF, _) => GuestPtr::<ShortSettings>::new(argument).read()?.over(terminal.settings(task)?),
+        (TCSETA | TCSETAW | TCSETAF, _) => {
+            GuestPtr::<ShortSettings>::new(argument).read()?.over(terminal.settings(task)?)
+        }
         _ => GuestPtr::new(argument).read()?,
     };
     let apply = match request {

@@ -1,6 +1,6 @@
 //! Linux AIO.
 
-use super::poll::{deadline, span, use_indirect_mask};
+use super::poll::use_indirect_mask;
 use super::transfer::{TransferOptions, position, read_with, write_with};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{Fd, File};
@@ -9,7 +9,7 @@ use crate::io::aio::{Completion, Header, Ring};
 use crate::io::counter::Counter;
 use crate::io::without_resuming;
 use crate::task::Task;
-use crate::time::abi::Timespec;
+use crate::time::Timespec;
 use alloc::sync::Arc;
 use alloc::vec;
 use pal_abi::{Flush, Position, Whence};
@@ -52,11 +52,13 @@ impl Request {
         };
         let outcome = match self.operation {
             READ | READ_VECTORS => {
-                let buffers = if self.operation == READ { vec![sink(self.buffer, len)?] } else { vectors.sinks(len)? };
+                let buffers =
+                    if self.operation == READ { vec![sink(self.buffer, len)?] } else { vectors.sinks(len)? };
                 read_with(task, file, position, &buffers, options)
             }
             WRITE | WRITE_VECTORS => {
-                let buffers = if self.operation == WRITE { vec![source(self.buffer, len)?] } else { vectors.sources(len)? };
+                let buffers =
+                    if self.operation == WRITE { vec![source(self.buffer, len)?] } else { vectors.sources(len)? };
                 without_resuming(task, write_with(task, file, position, &buffers, options))
             }
             FLUSH_FILE => file.ops().flush(Flush::File).map(|()| 0),
@@ -89,7 +91,8 @@ fn submit(task: &Task, ring: Ring, pointer: GuestPtr<Request>) -> Result<()> {
     ensure!(counter.as_ref().is_none_or(|file| file.downcast::<Counter>().is_some()), EINVAL);
     let result = request.carry_out(task, &file)?.map_or_else(Errno::to_register, |len| len as u64);
     ring.complete(&Completion { data: request.data, request: pointer.address() as u64, result, second_result: 0 })?;
-    let count = |counter: Arc<File>| task.uninterrupted(|| counter.write(task, Position::Next, &[1u64.as_bytes().into()]));
+    let count =
+        |counter: Arc<File>| task.uninterrupted(|| counter.write(task, Position::Next, &[1u64.as_bytes().into()]));
     counter.map(count).transpose().map(drop)
 }
 
@@ -117,7 +120,7 @@ pub fn io_getevents(
     out: GuestPtr<Completion>,
     timeout: GuestPtr<Timespec>,
 ) -> Result<usize> {
-    let deadline = deadline(task, span(timeout)?);
+    let deadline = task.deadline_of(timeout)?;
     ensure!((0..=most).contains(&least), EINVAL);
     Ring(context).collect(task, least as usize, most as usize, out, deadline)
 }

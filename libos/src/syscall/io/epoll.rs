@@ -1,13 +1,13 @@
 //! epoll.
 
-use super::poll::{deadline, interest, milliseconds, span};
+use super::poll::{deadline, interest, milliseconds};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{Fd, OpenFlags, Pollable};
 use crate::guest::{GuestPtr, sink};
 use crate::io::epoll::{Epoll, Interest};
 use crate::signal::SignalSet;
 use crate::task::Task;
-use crate::time::abi::Timespec;
+use crate::time::Timespec;
 use alloc::sync::Arc;
 use linux_raw_sys::general::*;
 use pal_abi::{Deadline, ReadyEvent, WatchAction, WatchFlags};
@@ -85,7 +85,7 @@ pub fn epoll_pwait2(
     mask: GuestPtr<SignalSet>,
     mask_size: usize,
 ) -> Result<usize> {
-    let deadline = deadline(task, span(timeout)?);
+    let deadline = task.deadline_of(timeout)?;
     task.use_temporary_mask(mask, mask_size)?;
     wait_until(task, epoll, events, room, deadline)
 }

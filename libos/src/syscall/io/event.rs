@@ -7,7 +7,7 @@ use crate::io::counter::Counter;
 use crate::io::timer::Timer;
 use crate::syscall::{Flags, linux_flags};
 use crate::task::Task;
-use crate::time::abi::TimerSpec;
+use crate::time::TimerSpec;
 use linux_raw_sys::general::{
     CAP_WAKE_ALARM, CLOCK_BOOTTIME, CLOCK_BOOTTIME_ALARM, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_REALTIME_ALARM,
 };
@@ -45,7 +45,13 @@ fn to_guest(setting: TimerSetting) -> TimerSpec {
     TimerSpec { period: setting.period.into(), first: setting.first.into() }
 }
 
-pub fn timerfd_settime(task: &Task, fd: Fd, how: Arming, new: GuestPtr<TimerSpec>, old: GuestPtr<TimerSpec>) -> Result<()> {
+pub fn timerfd_settime(
+    task: &Task,
+    fd: Fd,
+    how: Arming,
+    new: GuestPtr<TimerSpec>,
+    old: GuestPtr<TimerSpec>,
+) -> Result<()> {
     let TimerSpec { period, first } = new.read()?;
     let absolute = how.known()?.contains(Arming::TFD_TIMER_ABSTIME);
     let setting = TimerSetting { first: first.nanoseconds()?, period: period.nanoseconds()?, absolute };

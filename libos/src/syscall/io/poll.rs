@@ -8,7 +8,7 @@ use crate::host;
 use crate::io::poll::{Request, wait};
 use crate::signal::SignalSet;
 use crate::task::Task;
-use crate::time::abi::{MILLISECOND, SECOND, SplitTime, Timespec, Timeval};
+use crate::time::{MILLISECOND, SECOND, SplitTime, Timespec, Timeval};
 use alloc::vec;
 use alloc::vec::Vec;
 use linux_raw_sys::general::{POLLNVAL, POLLRDNORM, POLLWRNORM};
@@ -49,10 +49,6 @@ pub(super) fn milliseconds(timeout: i32) -> Option<u64> {
     u64::try_from(timeout).ok().map(|timeout| timeout * MILLISECOND)
 }
 
-pub(super) fn span(timeout: GuestPtr<Timespec>) -> Result<Option<u64>> {
-    timeout.read_optional()?.map(Timespec::nanoseconds).transpose()
-}
-
 /// Linux tells the guest how long is left, unless that memory is read-only.
 fn report_time_left<const UNIT: u64>(timeout: GuestPtr<SplitTime<UNIT>>, deadline: Deadline) {
     if deadline != Deadline::NOW && !timeout.is_null() {
@@ -72,7 +68,7 @@ pub fn ppoll(
     mask: GuestPtr<SignalSet>,
     mask_size: usize,
 ) -> Result<usize> {
-    let deadline = deadline(task, span(timeout)?);
+    let deadline = task.deadline_of(timeout)?;
     task.use_temporary_mask(mask, mask_size)?;
     let outcome = poll_until(task, entries, count, deadline);
     report_time_left(timeout, deadline);
@@ -87,7 +83,8 @@ fn poll_until(task: &Task, pointer: GuestPtr<PollEntry>, count: u32, deadline: D
         entry.outcome = 0;
         match task.files.get(Fd(entry.fd)) {
             Ok(file) => {
-                requests.push(Request::new(file, interest(entry.events.into()) | Readiness::ERROR | Readiness::HANG_UP));
+                requests
+                    .push(Request::new(file, interest(entry.events.into()) | Readiness::ERROR | Readiness::HANG_UP));
                 asking.push(entry);
             }
             Err(_) if entry.fd < 0 => {}
@@ -115,7 +112,7 @@ pub fn select(
 ) -> Result<usize> {
     // Unlike the other calls, select takes a fraction of a second or more.
     let carry = |time: Timeval| {
-        let per_second = (SECOND / crate::time::abi::MICROSECOND) as i64;
+        let per_second = (SECOND / crate::time::MICROSECOND) as i64;
         let seconds = time.seconds.saturating_add(time.fraction / per_second);
         Timeval { seconds, fraction: time.fraction % per_second }.nanoseconds()
     };
@@ -139,7 +136,7 @@ pub fn pselect6(
     timeout: GuestPtr<Timespec>,
     mask: GuestPtr<[usize; 2]>,
 ) -> Result<usize> {
-    let deadline = deadline(task, span(timeout)?);
+    let deadline = task.deadline_of(timeout)?;
     use_indirect_mask(task, mask)?;
     let outcome = select_until(task, count, [read, write, urgent], deadline);
     report_time_left(timeout, deadline);

@@ -72,7 +72,9 @@ pub fn splice(
     let (mut from, mut to) = (end(from, from_offset)?, end(to, to_offset)?);
     match (Pipe::of(&from.file), Pipe::of(&to.file)) {
         (None, None) => return Err(Errno::EINVAL),
-        (Some(_), Some(_)) => ensure!(identity(&from.file.metadata(task)?) != identity(&to.file.metadata(task)?), EINVAL),
+        (Some(_), Some(_)) => {
+            ensure!(identity(&from.file.metadata(task)?) != identity(&to.file.metadata(task)?), EINVAL)
+        }
         _ => check_splicable(task, &from.file, &to.file)?,
     }
     let done = copy(task, &mut from, &mut to, len.min(MAX_TRANSFER), no_wait)?;
