@@ -50,41 +50,9 @@ use crate::file::File;
 use crate::task::Task;
 use pal_abi::Metadata;
 
-#[derive(Clone)]
-pub struct Location {}
-crate::snapshot::saved_fields!(Location {});
-
-impl Location {
-    pub fn metadata(&self, _task: &Task) -> Result<pal_abi::Metadata> {
-        Err(Errno::ENOSYS)
-    }
-}
-
-pub fn flush_all() {}
-
-pub struct FsContext {}
-crate::snapshot::saved_fields!(FsContext {});
-
-impl FsContext {
-    pub fn new(_config: &Config) -> Result<Self> {
-        Err(Errno::ENOSYS)
-    }
-
-    pub fn duplicate(&self) -> Self {
-        Self {}
-    }
-
-    pub fn prepare_to_share(&self) -> Result<()> {
-        Err(Errno::ENOSYS)
-    }
-}
-
-pub fn change_directory(_task: &Task, _path: &[u8]) -> Result<()> {
-    Err(Errno::ENOSYS)
-}
-
-pub fn open_executable(_task: &Task, _base: DirFd, _path: &[u8], _follow: bool) -> Result<Arc<File>> {
-    Err(Errno::ENOSYS)
+/// The metadata of an open file that has a location.
+pub fn metadata_of(task: &Task, file: &File) -> Result<Metadata> {
+    file.location().ok_or(Errno::EBADF)?.metadata(task)
 }
 
 pub mod proc {

@@ -3,6 +3,7 @@
 
 mod argument;
 mod dispatch;
+mod fs;
 mod io;
 mod stats;
 mod table;
