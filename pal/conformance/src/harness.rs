@@ -93,6 +93,11 @@ pub fn pal() -> &'static Pal {
     unsafe { &*THUNKS.as_ptr().cast() }
 }
 
+/// The table as the host gave it.
+pub fn hosts_table() -> *const Pal {
+    HOSTS_TABLE.load(Relaxed)
+}
+
 pub fn start() -> &'static Start {
     // SAFETY: `main` stored a static reference before any check ran.
     unsafe { &*START.load(Relaxed) }

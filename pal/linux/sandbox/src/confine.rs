@@ -148,7 +148,6 @@ impl Setup<'_> {
         let nursery = Nursery::new(pal, boot_file, grants.is_some()).to("leave the caller's process group")?;
         let monitor = Monitor::new(Policy::new(inherited, grants), children, nursery, requests, self.news.as_fd());
         let monitor = monitor.to("prepare the reference monitor")?;
-        monitor::install_filter().to("install the monitor's seccomp filter")?;
         monitor.run(random.as_fd())
     }
 

@@ -7,6 +7,7 @@ use linux_sandbox::{Ending, MountSource, Plan};
 use pal_abi::launch::{Config, Mount, MountKind, Report};
 use std::process::ExitCode;
 
+static HOSTILE: &[u8] = include_bytes!(env!("HOSTILE_IMAGE"));
 static CONFORMANCE: &[u8] = include_bytes!(env!("CONFORMANCE_IMAGE"));
 
 fn parse_mount(word: &str) -> Option<(Mount, Option<MountSource>)> {
@@ -39,10 +40,12 @@ fn main() -> ExitCode {
     let [host, check, rest @ ..] = words.as_slice() else {
         panic!("usage: run-image HOST CHECK [MOUNT | ARGUMENT]...")
     };
-    let (mounts, sources) = rest.iter().filter_map(|word| parse_mount(word)).unzip();
+    let mut mounts: Vec<_> = rest.iter().filter_map(|word| parse_mount(word)).collect();
+    mounts.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
+    let (mounts, sources) = mounts.into_iter().unzip();
     let arguments = rest.iter().filter(|word| parse_mount(word).is_none()).map(|word| word.as_str().into()).collect();
     let config = Config { program: check.as_str().into(), arguments, mounts, ..Config::default() };
-    let libos = CONFORMANCE;
+    let libos = if pal_conformance::CHECKS.iter().any(|known| known.name == check) { CONFORMANCE } else { HOSTILE };
     let plan = Plan { config, sources, libos, trace: None, basic: host == "linux-basic" };
     ExitCode::from(match linux_sandbox::run(plan, &mut print) {
         Ok(Ending::Exited(code)) => code,

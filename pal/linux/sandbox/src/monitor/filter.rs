@@ -1,4 +1,4 @@
-//! The monitor's own seccomp filter. Picoprocesses inherit it, so it admits all that theirs does.
+//! The monitor's own seccomp filter. Fresh picoprocesses inherit it, so it admits all that theirs does.
 
 use crate::os;
 use linux_common::allowed::HOST_CALLS;
@@ -23,7 +23,7 @@ const OWN_CALLS: &[u32] = &[
     __NR_epoll_pwait, __NR_brk,
 ];
 
-pub fn install_filter() -> rustix::io::Result<()> {
+pub fn install() -> rustix::io::Result<()> {
     let numbers: Vec<_> = HOST_CALLS.iter().map(|row| row.number).chain(OWN_CALLS.iter().copied()).collect();
     os::lift(Filter::of_numbers(&numbers).install())
 }

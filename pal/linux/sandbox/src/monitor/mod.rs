@@ -14,7 +14,6 @@ mod policy;
 mod reply;
 
 pub use children::{Children, FD_INFO, Nursery};
-pub use filter::install_filter;
 pub use grants::Grants;
 pub use policy::{Inherited, Policy};
 
@@ -68,8 +67,10 @@ impl<'a> Monitor<'a> {
     /// `filler` takes the numbers of the standard streams, which only that picoprocess gets.
     pub fn run(mut self, filler: BorrowedFd<'_>) -> std::result::Result<Ending, Error> {
         let first = self.nursery.spawn(None).to("start a picoprocess")?;
-        let ending = (0..3)
-            .try_for_each(|number| os::replace_standard_stream(number, filler))
+        // The filter comes before the first request, and after the first picoprocess: a second filter would slow
+        // each host call of that one and its copies.
+        let ending = filter::install()
+            .and_then(|()| (0..3).try_for_each(|number| os::replace_standard_stream(number, filler)))
             .and_then(|()| News::Started.send(self.launcher, &[first.pidfd.as_fd()]))
             .and_then(|()| self.serve(first.id));
         self.children.kill_all();

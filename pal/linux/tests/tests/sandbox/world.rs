@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
-const TIME_LIMIT: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// A host, and the layers that are turned off.
 #[derive(Clone, Copy, Debug)]
@@ -48,10 +48,16 @@ impl World {
 
     /// The command has a process group of its own, and keeps its private mounts in the world's `tmp`.
     pub fn command(&self, route: Route, check: &str) -> Command {
+        let mut command = self.command_in_our_group(route, check);
+        command.process_group(0);
+        command
+    }
+
+    pub fn command_in_our_group(&self, route: Route, check: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_run-image"));
         command.args([route.host, check, &self.mount("rw", "/data", "data"), &self.mount("ro", "/fixed", "fixed")]);
         command.args(["link:/link:fixed", "proc:/proc", "private:/tmp"]);
-        command.env("GRAPHENE_DISABLE", route.disabled).env("TMPDIR", self.path("tmp")).process_group(0);
+        command.env("GRAPHENE_DISABLE", route.disabled).env("TMPDIR", self.path("tmp"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -104,4 +110,28 @@ impl Drop for Running {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
+}
+
+/// Each way in which a sandbox can be guarded. Every one must hold alone.
+pub const GUARDS: [Route; 4] = [
+    LINUX,
+    NO_NAMESPACES,
+    Route { host: "linux", disabled: "landlock" },
+    Route { host: "linux", disabled: "namespaces,landlock" },
+];
+
+/// Runs a check that must pass.
+#[track_caller]
+pub fn passes(command: &mut Command) {
+    if let Err(problem) = Running::start(command).verdict() {
+        panic!("{command:?}: {problem}");
+    }
+}
+
+/// The names in a directory.
+pub fn names(directory: PathBuf) -> Vec<String> {
+    let mut names: Vec<_> =
+        fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
 }

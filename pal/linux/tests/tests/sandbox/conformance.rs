@@ -1,8 +1,6 @@
 //! The conformance suite, on each route of the Linux PAL.
 
-mod common;
-
-use common::{Route, Running, World};
+use crate::world::{self, Route, Running, World};
 use std::collections::BTreeSet;
 
 fn conforms(route: Route) {
@@ -21,15 +19,15 @@ fn conforms(route: Route) {
 
 #[test]
 fn linux() {
-    conforms(common::LINUX);
+    conforms(world::LINUX);
 }
 
 #[test]
 fn linux_basic() {
-    conforms(common::BASIC);
+    conforms(world::BASIC);
 }
 
 #[test]
 fn without_namespaces() {
-    conforms(common::NO_NAMESPACES);
+    conforms(world::NO_NAMESPACES);
 }

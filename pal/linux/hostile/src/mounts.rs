@@ -1,0 +1,46 @@
+//! Mounts that lie on one another.
+
+use crate::raw::argument;
+use pal_abi::*;
+use pal_conformance::support::*;
+
+/// `/data/a/b` is read-only, and the source of `/data` has it at the same place.
+pub fn read_only_under_writable() {
+    let data = mount("/data");
+    let above = open(data, "a", Access::Locate).or_fail();
+    make(&above, "new", Create::File(0o644)).or_fail();
+    make(data, "a/b/new", Create::File(0o644)).fails_with(Error::ReadOnly);
+    let away = |name| {
+        Change::Rename(Rename { name: bytes(name), to: data, new_name: bytes("moved"), existing: Existing::Replace })
+    };
+    change(&above, away("b")).fails_with(Error::Busy);
+    if change(data, away("a")).is_ok() {
+        make(data, "moved/b/new", Create::File(0o644)).fails_with(Error::ReadOnly);
+    }
+}
+
+/// Each argument is a mount of the greeting's directory, in a place that the host doesn't have.
+pub fn without_mount_points() {
+    for path in (0..config().arguments.len()).map(argument) {
+        assert_eq!(content(&open(mount(path), "greeting", Access::Read).or_fail()), b"hello\n");
+        open(mount(path), "greeting", Access::Write).fails_with(Error::ReadOnly);
+        if let Ok(parent) = open(mount(path), "..", Access::Locate) {
+            assert!(stat(place(&parent, "secret")).is_err());
+        }
+    }
+    assert!(!has(Capabilities::GUEST_VIEW));
+}
+
+/// The test's own directory is the root, and has `proc/marker` and `tmp/marker`, which other mounts cover.
+pub fn host_as_root() {
+    assert_eq!(content(&open(mount("/"), "secret", Access::Read).or_fail()), b"secret");
+    for covered in ["proc/marker", "tmp/marker"] {
+        stat(place(mount("/"), covered)).fails_with(Error::NotFound);
+    }
+}
+
+/// `/public` has the greeting and `private`, which root alone may read.
+pub fn root_files() {
+    open(mount("/public"), "private", Access::Read).fails_with(Error::Denied);
+    assert_eq!(metadata(&open(mount("/public"), "greeting", Access::Read).or_fail()).user, UNKNOWN_ID);
+}

@@ -1,0 +1,163 @@
+//! What the sandbox refuses a guest that has taken over its picoprocess. The guest's side is in `linux-hostile`.
+
+use crate::world::{self, GUARDS, Running, World, names, passes};
+use rustix::fs::{major, minor};
+use rustix::io::{FdFlags, fcntl_setfd};
+use std::fs::{self, File, Permissions};
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+/// Runs `check` under each guard. `test` adds to the command, runs it, and looks at the world afterwards.
+fn under_each_guard(check: &str, test: impl Fn(&World, &mut Command)) {
+    for route in GUARDS {
+        let world = World::new();
+        let fingerprint = || {
+            ["secret", "fixed", "fixed/greeting"]
+                .map(|name| fs::metadata(world.path(name)).unwrap())
+                .map(|file| (file.ctime(), file.ctime_nsec(), file.mode(), file.size(), file.nlink()))
+        };
+        let before = fingerprint();
+        test(&world, &mut world.command(route, check));
+        assert_eq!(fingerprint(), before, "{route:?}");
+    }
+}
+
+#[test]
+fn the_filter_refuses_unlisted_calls_and_arguments() {
+    under_each_guard("filter::unlisted_calls", |_, command| passes(command));
+    under_each_guard("filter::narrowed_arguments", |_, command| passes(command));
+}
+
+#[test]
+fn nothing_is_sent_to_an_address() {
+    under_each_guard("filter::addresses", |world, command| {
+        let listener = UnixDatagram::bind(world.path("data/socket")).unwrap();
+        passes(command.arg(world.path("data/socket")).stdin(OwnedFd::from(UnixDatagram::unbound().unwrap())));
+        listener.set_nonblocking(true).unwrap();
+        assert_eq!(listener.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    });
+}
+
+#[test]
+fn files_outside_stay_outside() {
+    under_each_guard("paths::outside", |world, command| {
+        passes(command.arg(world.path("secret")));
+        assert_eq!(names(world.path(".")), ["data", "fixed", "secret", "tmp"]);
+    });
+}
+
+#[test]
+fn a_read_only_mount_never_changes() {
+    under_each_guard("paths::read_only", |_, command| passes(command));
+}
+
+#[test]
+fn no_set_id_bit_reaches_the_host() {
+    under_each_guard("paths::set_id_bits", |world, command| {
+        passes(command);
+        for name in ["data/changed", "data/made", "data/opened"] {
+            assert_eq!(fs::metadata(world.path(name)).unwrap().mode() & 0o7777, 0o755);
+        }
+    });
+}
+
+#[test]
+fn a_standard_stream_gives_no_more_than_it_came_with() {
+    under_each_guard("paths::inherited_streams", |world, command| {
+        passes(
+            command.stdin(File::open(world.path("secret")).unwrap()).stdout(File::create(world.path("out")).unwrap()),
+        );
+        assert_eq!(fs::read(world.path("out")).unwrap(), b"output");
+    });
+}
+
+#[test]
+fn a_directory_is_refused_as_a_standard_stream() {
+    under_each_guard("paths::read_only", |world, command| {
+        let (code, log) = Running::start(command.stdin(File::open(world.path(".")).unwrap())).finish();
+        assert!(code == Some(125) && log.contains("standard stream 0 is a directory"), "{log}");
+    });
+}
+
+#[test]
+fn the_callers_other_descriptors_stay_behind() {
+    under_each_guard("paths::descriptors", |world, command| {
+        let files = [world.path("secret"), world.path("."), "/".into()].map(|path| File::open(path).unwrap());
+        for file in files.iter().map(|file| file.metadata().unwrap()) {
+            command.arg(format!(
+                "{}-{}",
+                u64::from(major(file.dev())) << 32 | u64::from(minor(file.dev())),
+                file.ino()
+            ));
+        }
+        let inherit = move || files.iter().try_for_each(|file| Ok(fcntl_setfd(file.as_fd(), FdFlags::empty())?));
+        // SAFETY: the closure makes system calls, and nothing else.
+        passes(unsafe { command.pre_exec(inherit) });
+    });
+}
+
+#[test]
+fn other_processes_are_out_of_reach() {
+    let bystander = Running::start(Command::new("cat").stdin(Stdio::piped()));
+    under_each_guard("requests::strangers", |_, command| passes(command.arg(bystander.0.id().to_string())));
+}
+
+#[test]
+fn the_monitor_survives_bad_requests() {
+    under_each_guard("requests::garbage", |_, command| passes(command));
+    under_each_guard("requests::silence", |_, command| passes(command));
+}
+
+#[test]
+fn a_read_only_mount_holds_under_a_writable_one() {
+    under_each_guard("mounts::read_only_under_writable", |world, command| {
+        fs::create_dir_all(world.path("data/a/b")).unwrap();
+        passes(command.arg(world.mount("ro", "/data/a/b", "data/a/b")));
+    });
+}
+
+#[test]
+fn a_missing_mount_point_is_not_made_on_the_host() {
+    under_each_guard("mounts::without_mount_points", |world, command| {
+        for path in ["/data/not/there", "/proc/inside", "/fixed/greeting"] {
+            command.args([&world.mount("ro", path, "fixed"), path]);
+        }
+        passes(command);
+        assert_eq!(names(world.path("data")), [""; 0]);
+    });
+}
+
+#[test]
+fn mounts_cover_a_root_that_is_the_hosts() {
+    for route in GUARDS {
+        let world = World::new();
+        fs::create_dir_all(world.path("root/proc")).and(fs::create_dir(world.path("root/tmp"))).unwrap();
+        for name in ["root/secret", "root/proc/marker", "root/tmp/marker"] {
+            fs::write(world.path(name), "secret").unwrap();
+        }
+        passes(world.command(route, "mounts::host_as_root").arg(world.mount("ro", "/", "root")));
+    }
+}
+
+#[test]
+fn root_files_are_hidden_where_that_is_promised() {
+    let world = World::new();
+    if !linux_sandbox::hides_root_files(&world.path("fixed")) {
+        return eprintln!("skipped: this takes root, and ID-mapped mounts");
+    }
+    fs::write(world.path("fixed/private"), "secret").unwrap();
+    fs::set_permissions(world.path("fixed/private"), Permissions::from_mode(0o640)).unwrap();
+    passes(world.command(world::LINUX, "mounts::root_files").arg(world.mount("public", "/public", "fixed")));
+}
+
+#[test]
+fn a_misspelt_layer_is_refused() {
+    let world = World::new();
+    let (code, log) =
+        Running::start(world.command(world::LINUX, "paths::read_only").env("GRAPHENE_DISABLE", "seccomp")).finish();
+    assert!(code == Some(125) && log.contains("it takes `namespaces` and `landlock`"), "{log}");
+}
