@@ -64,6 +64,11 @@ impl<H> Outbox<H> {
         }
     }
 
+    /// Empties it, and gives the handles of each packet that has any left.
+    pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Vec<H>> + use<H> {
+        core::mem::take(self).packets.into_iter().map(|packet| packet.handles)
+    }
+
     /// Whether all is written.
     pub fn is_empty(&self) -> bool {
         self.packets.is_empty()

@@ -17,6 +17,7 @@
 //! # fn wait_until_readable() {}
 //! # fn connect_or_start_leader() {}
 //! # fn own_process() -> Handle { 0 }
+//! # fn ring_doorbell(_: Handle) {}
 //! # fn act_on(_: Event) {}
 //!
 //! fn settle(member: &mut Member<Handle>) {
@@ -34,7 +35,7 @@
 //!     while let Some((bytes, handles)) = read() {
 //!         if bytes.is_empty() || member.receive(&bytes, handles).is_err() {
 //!             connect_or_start_leader(); // Whoever binds the well-known name starts `Leader::recovering()`.
-//!             member.rejoin(own_process());
+//!             member.rejoin(own_process()).into_iter().for_each(ring_doorbell);
 //!         }
 //!     }
 //! }

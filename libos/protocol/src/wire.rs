@@ -96,6 +96,7 @@ pub enum Up {
     Rejoin(Memory),
     Hold(CellId, CellState),
     Release(CellId),
+    WatchCell(CellId),
     /// After a `Rejoin`: a process uses an object in shared memory, which comes along.
     Offer(Pid, ObjectId),
     /// A process has unmapped a removed object.

@@ -14,12 +14,12 @@ pub struct CellId(pub u64);
 /// What a cell holds. The libOS gives it its meaning.
 pub type Value = [u64; 4];
 
-/// In the cell of an open POSIX queue, the word where the leader keeps the queue's [`pal_abi::Readiness`].
+/// In the cell of an open POSIX queue, the word that is 0 unless the description has `O_NONBLOCK`.
+pub const MAILBOX_NONBLOCKING: usize = 0;
+/// The one where the leader keeps the queue's [`pal_abi::Readiness`].
 pub const MAILBOX_READINESS: usize = 1;
 /// The one where it keeps the number of messages.
 pub const MAILBOX_MESSAGES: usize = 2;
-/// The one where it keeps the process that has called mq_notify, or 0.
-pub const MAILBOX_REQUESTER: usize = 3;
 
 /// A cell at one moment. Each holder keeps the last that it saw, and a new leader takes the latest of those.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

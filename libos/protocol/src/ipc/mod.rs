@@ -6,7 +6,7 @@
 //! | lock a file | [`Request::Lock`] |
 //! | use a System V object | [`Request::Get`], then [`Request::Perform`], or a [`Replica`] if that says so |
 //! | attach a segment | [`Member::hold_cell`], [`Request::Attach`], [`Member::take_segment`] |
-//! | use a POSIX queue | [`Member::hold_cell`], [`Request::OpenMailbox`], then [`Request::Perform`] |
+//! | use a POSIX queue | [`Member::hold_cell`], [`Request::OpenMailbox`], then [`Request::UseMailbox`] |
 //!
 //! [`Member::hold_cell`]: crate::Member::hold_cell
 //! [`Member::take_segment`]: crate::Member::take_segment
@@ -23,7 +23,7 @@ mod semaphores;
 mod status;
 
 pub use access::{Caller, Ownership, READ, WRITE};
-pub use cell::{CellId, CellState, MAILBOX_MESSAGES, MAILBOX_READINESS, MAILBOX_REQUESTER, Value};
+pub use cell::{CellId, CellState, MAILBOX_MESSAGES, MAILBOX_NONBLOCKING, MAILBOX_READINESS, Value};
 pub(crate) use locks::LockTable;
 pub use locks::{FileId, Lock, Owner};
 pub(crate) use object::{Body, Object, Progress};
@@ -46,8 +46,6 @@ pub enum Request {
     /// Gives a `bool`: whether the cell still had this version. If so, it takes the value, if there is one.
     /// Either way [`Member::cell`](crate::Member::cell) is up to date afterwards.
     Swap(CellId, u64, Option<Value>),
-    /// Keeps [`Member::cell`](crate::Member::cell) up to date from now on, with an [`IpcEvent::Cell`] each time.
-    Watch(CellId),
     /// Takes, changes or drops a lock. `EAGAIN` if another is in the way and it may not wait.
     Lock {
         /// What the owner is to have.
@@ -70,6 +68,8 @@ pub enum Request {
     Attach(Caller<'static>, ObjectId, u16, CellId),
     /// Makes a cell an open description of a POSIX queue. Gives its status, as an [`Answer`].
     OpenMailbox(Caller<'static>, MailboxLookup, CellId),
+    /// A [`Request::Perform`] on the POSIX queue that a cell has open, which waits only if the cell allows that.
+    UseMailbox(CellId, Op),
     /// mq_unlink.
     UnlinkMailbox(Caller<'static>, Vec<u8>),
     /// mq_notify: asks for an [`IpcEvent::Mail`] with these bytes, 128 at most, or takes that back.

@@ -257,6 +257,7 @@ impl<H: Clone> Leader<H> {
             Up::Answer(question, answer) => self.answered(question, answer),
             Up::Located(question, pid) => self.located(question, pid),
             Up::Hold(cell, state) => self.hold_cell(link, cell, state),
+            Up::WatchCell(cell) => self.watch_cell(link, cell),
             Up::Release(cell) => self.release_cell(link, cell, self.oldest_process(link)),
             Up::Offer(pid, id) => {
                 let [memory] = <[H; 1]>::try_from(handles).map_err(|_| Malformed)?;

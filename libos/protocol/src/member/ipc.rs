@@ -19,8 +19,17 @@ pub(super) struct Ipc<H> {
 }
 
 impl<H> Ipc<H> {
-    pub fn holding(cells: BTreeMap<CellId, HeldCell>) -> Self {
-        Self { cells, locks: LockTable::default(), segments: BTreeMap::new(), memories: BTreeMap::new() }
+    pub fn new() -> Self {
+        let (cells, locks, segments, memories) = Default::default();
+        Self { cells, locks, segments, memories }
+    }
+
+    /// What a process takes to a new picoprocess. The locks of the cells come from the leader, since other holders
+    /// may be changing them.
+    pub fn inherited_by(&self, pid: Pid) -> Self {
+        let mut new = Self { cells: self.cells.clone(), ..Self::new() };
+        self.locks.owned_by(Owner::Process(pid)).for_each(|lock| new.locks.set(lock));
+        new
     }
 
     pub fn evict(&mut self, pid: Pid) {
@@ -45,6 +54,16 @@ impl<H: Clone> Member<H> {
             place.insert(HeldCell { state, is_watched: false });
             self.send(Up::Hold(cell, state));
         }
+    }
+
+    /// Has the leader send each change of a cell, which raises an [`IpcEvent::Cell`]. Gives whether that is new; if
+    /// so, [`cell`](Self::cell) is up to date once a later call is answered.
+    pub fn watch_cell(&mut self, cell: CellId) -> bool {
+        let is_new = self.ipc.cells.get_mut(&cell).is_some_and(|held| !core::mem::replace(&mut held.is_watched, true));
+        if is_new {
+            self.send(Up::WatchCell(cell));
+        }
+        is_new
     }
 
     /// Lets go of a cell. It ends with its last holder.
@@ -87,10 +106,6 @@ impl<H: Clone> Member<H> {
         if self.ipc.memories.remove(&(pid, id)).is_some() {
             self.send(Up::Close(pid, id));
         }
-    }
-
-    pub(super) fn note_watch(&mut self, cell: CellId) {
-        self.ipc.cells.entry(cell).and_modify(|held| held.is_watched = true);
     }
 
     pub(super) fn cell_changed(&mut self, cell: CellId, state: CellState, segment: Option<H>) {

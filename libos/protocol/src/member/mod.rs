@@ -10,7 +10,6 @@ pub use children::{WaitOptions, Which};
 pub use processes::Birth;
 
 use crate::frame::Inbox;
-use crate::ipc::Request;
 use crate::wire::{Bulletin, Down, Family, Memory, Up};
 use crate::*;
 use alloc::boxed::Box;
@@ -81,13 +80,13 @@ impl<H: Clone> Member<H> {
             ended: VecDeque::new(),
             calls: BTreeMap::new(),
             next_ticket: 0,
-            ipc: ipc::Ipc::holding(BTreeMap::new()),
+            ipc: ipc::Ipc::new(),
         }
     }
 
     /// The member of a picoprocess that this one makes.
     fn offshoot(&self, process: Process) -> Self {
-        Self { ipc: ipc::Ipc::holding(self.ipc.cells.clone()), ..Self::hosting(process, self.bulletin.clone()) }
+        Self { ipc: self.ipc.inherited_by(process.record.pid), ..Self::hosting(process, self.bulletin.clone()) }
     }
 
     /// The leader, while it still runs inside this member. Every call that needn't wait is then answered at once.
@@ -138,9 +137,6 @@ impl<H: Clone> Member<H> {
         self.next_ticket += 1;
         let again = if call.can_repeat() { Ok(call.clone()) } else { Err(Errno::EIO) };
         self.calls.insert(ticket, Outstanding { pid, progress: Progress::Sent(again) });
-        if let Call::Ipc(Request::Watch(cell)) = call {
-            self.note_watch(cell);
-        }
         match (self.record(pid), &call) {
             (None, _) => self.finish(ticket, Err(Errno::ESRCH)),
             // The leader can't tell this from a repeat of the call that made the session.
@@ -187,8 +183,13 @@ impl<H: Clone> Member<H> {
     /// Starts over on a new stream, after the old one has ended. `process` is this picoprocess.
     ///
     /// Outstanding calls are repeated, or fail. If the sandbox has given this member up, the leader kills it.
-    pub fn rejoin(&mut self, process: H) {
-        (self.inbox, self.outbox) = Default::default();
+    ///
+    /// Gives the picoprocesses that it couldn't announce. Ring their doorbells: they were made after the host rang
+    /// for the leader's death, and have to rejoin too.
+    #[must_use]
+    pub fn rejoin(&mut self, process: H) -> Vec<H> {
+        let unannounced = self.outbox.abandon().filter_map(|handles| handles.into_iter().nth(1)).collect();
+        self.inbox = Inbox::default();
         let (batches, was_asking) = self.ids.rejoin();
         let mut families = Vec::new();
         let mut repeats: Vec<Up> = self.ids.request(was_asking).into_iter().collect();
@@ -212,6 +213,7 @@ impl<H: Clone> Member<H> {
         self.offer_memories();
         repeats.into_iter().for_each(|message| self.send(message));
         failures.into_iter().for_each(|(ticket, error)| self.finish(ticket, Err(error)));
+        unannounced
     }
 
     fn finish(&mut self, ticket: Ticket, reply: Result<Reply>) {

@@ -51,7 +51,7 @@ impl<H: Clone> Leader<H> {
         for (link, cell, held) in copies {
             self.hold_cell(link, cell, held.state);
             if held.is_watched {
-                let _ = self.watch_cell(link, cell);
+                self.watch_cell(link, cell);
             }
         }
     }
@@ -72,7 +72,7 @@ impl<H: Clone> Leader<H> {
         for cell in self.ipc.cells.held.list(from) {
             self.add_holder(to, cell);
             if self.ipc.cells.watchers.contains(cell, from) {
-                let _ = self.watch_cell(to, cell);
+                self.watch_cell(to, cell);
             }
         }
     }
@@ -126,11 +126,10 @@ impl<H: Clone> Leader<H> {
         Ok(matches || is_repeat)
     }
 
-    pub(super) fn watch_cell(&mut self, link: LinkId, cell: CellId) -> Result<()> {
-        let state = self.ipc.cells.get(link, cell)?;
+    pub(in crate::leader) fn watch_cell(&mut self, link: LinkId, cell: CellId) {
+        let Ok(state) = self.ipc.cells.get(link, cell) else { return };
         self.ipc.cells.watchers.insert(cell, link);
         self.send(link, &Down::Cell(cell, state), true);
-        Ok(())
     }
 
     fn publish_cell(&mut self, cell: CellId, state: CellState) {

@@ -81,6 +81,17 @@ impl<H: Clone> Leader<H> {
         Ok(id)
     }
 
+    /// `None` means that the call is parked.
+    pub(super) fn use_mailbox(&mut self, origin: Origin, cell: CellId, op: &Op) -> Result<Option<Answer>> {
+        let state = self.ipc.cells.get(origin.link, cell)?;
+        let id = state.anchor.filter(|id| id.kind == Kind::Mailbox).ok_or(Errno::EBADF)?;
+        let mut op = op.clone();
+        if let Op::Send { wait, .. } | Op::Receive { wait, .. } = &mut op {
+            *wait &= state.value[MAILBOX_NONBLOCKING] == 0;
+        }
+        self.perform(origin, &Caller::default(), id, &op)
+    }
+
     fn sender(&self, pid: Pid) -> Sender {
         Sender { pid, uid: self.table.get(pid).map_or(0, |record| record.profile.credentials.uid) }
     }
@@ -121,7 +132,6 @@ impl<H: Clone> Leader<H> {
         } else if requester == Some(pid) {
             self.send_mail(id, None);
         }
-        self.show_mailbox(id);
         Ok(())
     }
 
@@ -149,11 +159,9 @@ impl<H: Clone> Leader<H> {
             readiness.set(Readiness::READ, queue.messages > 0);
             readiness.set(Readiness::WRITE, queue.messages < queue.capacity);
         }
-        let requester = self.ipc.mailboxes.requests.get(&id).map_or(0, |(pid, _)| *pid);
         self.update_anchored(id, |value| {
             value[MAILBOX_READINESS] = readiness.bits().into();
             value[MAILBOX_MESSAGES] = messages;
-            value[MAILBOX_REQUESTER] = requester.into();
         });
     }
 }

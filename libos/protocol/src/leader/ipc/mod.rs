@@ -90,7 +90,6 @@ impl<H: Clone> Leader<H> {
         let status = |status: Status| Answer::Status(status.into()).into();
         Ok(Some(match *request {
             Request::Swap(cell, version, value) => self.swap_cell(origin, cell, version, value)?.into(),
-            Request::Watch(cell) => Reply::Done(self.watch_cell(origin.link, cell)?),
             Request::Lock { lock, wait } => return Ok(self.lock(origin, lock, wait)?.then_some(Reply::Done(()))),
             Request::Conflict(lock) => self.ipc.locks.table.conflicts(lock).min_by_key(|held| held.start).into(),
             Request::Get(ref caller, lookup) => self.get_object(origin.pid, caller, lookup)?.number.into(),
@@ -103,6 +102,7 @@ impl<H: Clone> Leader<H> {
             Request::OpenMailbox(ref caller, ref lookup, cell) => {
                 status(self.open_mailbox(origin, caller, lookup, cell)?)
             }
+            Request::UseMailbox(cell, ref op) => return Ok(self.use_mailbox(origin, cell, op)?.map(Reply::from)),
             Request::UnlinkMailbox(ref caller, ref name) => Reply::Done(self.unlink_mailbox(caller, name)?),
             Request::Pty(ref request) => self.serve_pty(origin.link, request)?,
             Request::Notify(id, ref text) => Reply::Done(self.request_mail(origin.pid, id, text.as_deref())?),

@@ -1,0 +1,250 @@
+//! What must hold: at every moment, whenever all is at rest, and at the end.
+
+use crate::guest::Purpose;
+use crate::host::{FIRST, World};
+use crate::sharing::*;
+use libos_protocol::ipc::*;
+use libos_protocol::*;
+use pal_abi::LockKind;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The bytes of a leader's saved form, once only the first process is left.
+const IDLE_LEADER: usize = 2000;
+
+#[derive(Default)]
+pub struct History {
+    pub ids: BTreeSet<Pid>,
+    /// The processes that the leader was seen to know.
+    pub announced: BTreeSet<Pid>,
+    /// Those that were sent SIGKILL.
+    pub sentenced: BTreeSet<Pid>,
+    ends: BTreeMap<Pid, State>,
+    reaped: BTreeSet<Pid>,
+    pub leaders_killed: u32,
+    /// Target and serial number.
+    pub signals_sent: Vec<(Pid, u32)>,
+    pub signals_received: BTreeSet<u32>,
+    /// Who took the counter on from each value.
+    counted: BTreeMap<u64, Pid>,
+    pub messages: BTreeSet<u64>,
+}
+
+impl World {
+    pub fn note_end(&mut self, pid: Pid, state: State) {
+        self.processes.remove(&pid);
+        self.history.ends.insert(pid, state);
+    }
+
+    /// Whether it has ended, or the sandbox has a reason to have given it up.
+    pub fn is_as_good_as_dead(&self, pid: Pid) -> bool {
+        self.processes.get(&pid).is_none_or(|process| self.picoprocesses[&process.home].is_condemned)
+    }
+
+    pub fn check_kill(&self, home: usize) {
+        let mut victims = self.processes.iter().filter(|(_, process)| process.home == home).map(|(&pid, _)| pid);
+        let is_due = |pid| self.is_as_good_as_dead(pid) || self.history.sentenced.contains(&pid);
+        // Children that it was making at that moment go with it.
+        assert!(
+            victims.clone().count() == 0 || victims.any(is_due),
+            "the leader kills picoprocess {home} for no reason"
+        );
+    }
+
+    pub fn check_missing(&self, pid: Pid) {
+        assert!(!self.history.announced.contains(&pid) || self.is_as_good_as_dead(pid), "{pid} lives, but isn't found");
+    }
+
+    pub fn check_reaped(&mut self, child: &Record) {
+        assert!(self.is_as_good_as_dead(child.pid), "{} is reaped, but lives", child.pid);
+        let is_exact = self.history.leaders_killed == 0 && !self.faults.garbage;
+        let is_true = self.history.ends.get(&child.pid) == Some(&child.state);
+        assert!(is_true || (!is_exact && child.state == State::Killed(9)), "{child:?} ended otherwise");
+        assert!(self.history.reaped.insert(child.pid), "{} is reaped twice", child.pid);
+    }
+
+    /// A new leader knows what the living have seen, but what only the dead saw may be lost.
+    pub fn check_count(&mut self, pid: Pid, count: u64) {
+        if let Some(other) = self.history.counted.insert(count, pid) {
+            let is_lost = self.history.leaders_killed > 0 && self.is_as_good_as_dead(other);
+            assert!(is_lost || self.is_as_good_as_dead(pid), "{pid} and {other} both counted on from {count}");
+        }
+    }
+
+    pub fn check_exclusion(&self, pid: Pid, holds: impl Fn(&Holdings) -> bool) {
+        let rival = self.processes.iter().find(|(other, it)| holds(&it.holdings) && !self.is_as_good_as_dead(**other));
+        assert!(rival.is_none() || self.is_as_good_as_dead(pid), "{pid} got what {} holds", rival.unwrap().0);
+    }
+
+    /// Makes a call beside whatever the first process is doing.
+    pub fn inspect<T: FromReply>(&mut self, call: Call) -> Result<T> {
+        let ticket = self.member(FIRST).call(FIRST, call);
+        loop {
+            self.picoprocesses.get_mut(&0).unwrap().doorbell = true;
+            self.settle(0);
+            if let Some(reply) = self.member(FIRST).reply(ticket) {
+                return reply;
+            }
+            assert!(self.deliver(), "a call that needn't wait has no reply");
+        }
+    }
+
+    pub fn inspect_object(&mut self, id: ObjectId, op: Op) -> Result<Answer> {
+        let answer = self.inspect(Call::Ipc(Request::Perform(Caller::default(), id, op.clone())))?;
+        if answer != Answer::Direct {
+            return Ok(answer);
+        }
+        self.map(FIRST, id);
+        let (pages, replica) = self.process(FIRST).holdings.replicas.get_mut(&id).unwrap();
+        match replica.perform(pages, &Caller::default(), Stamp { pid: FIRST, time: 1 }, &op) {
+            Attempt::Done(outcome) => outcome,
+            other => panic!("an object at rest gives {other:?}"),
+        }
+    }
+
+    pub fn check_at_rest(&mut self) {
+        self.come_to_rest();
+        self.log(format_args!("at rest"));
+        assert!(self.picoprocesses.values().all(|it| !it.is_condemned), "a picoprocess that was given up still runs");
+        self.check_records();
+        self.check_signals();
+        self.check_locks();
+        self.check_objects();
+    }
+
+    /// The leader, each process and its parent agree on who lives, and on who is whose.
+    fn check_records(&mut self) {
+        let listed: Vec<Pid> = self.inspect(Call::List(Selection::All)).unwrap();
+        let records: Vec<Record> = listed.iter().map(|&pid| self.inspect(Call::Describe(pid)).unwrap()).collect();
+        let living = records.iter().filter(|record| record.pid != INIT && !record.state.has_ended());
+        assert_eq!(
+            living.map(|record| record.pid).collect::<Vec<_>>(),
+            self.processes.keys().copied().collect::<Vec<_>>()
+        );
+        self.history.announced.extend(listed);
+        let facts =
+            |it: &Record| (it.pid, it.parent, it.group, it.state.is_stopped(), it.state.has_ended(), it.exit_signal);
+        for record in records.iter().filter(|record| record.pid != INIT) {
+            if !record.state.has_ended() {
+                let own = *self.member(record.pid).record(record.pid).unwrap();
+                assert_eq!((facts(&own), own.session, own.terminal), (facts(record), record.session, record.terminal));
+            }
+            match record.parent {
+                INIT => assert!(!record.state.has_ended(), "PID 1 leaves {} a zombie", record.pid),
+                parent => assert_eq!(self.member(parent).child(parent, record.pid).map(facts), Some(facts(record))),
+            }
+        }
+        for (&pid, process) in &self.processes {
+            let member = &self.picoprocesses[&process.home].member;
+            for &child in self.history.ids.iter().filter(|&&child| member.child(pid, child).is_some()) {
+                assert!(
+                    records.iter().any(|it| (it.pid, it.parent) == (child, pid)),
+                    "{pid} waits for {child} in vain"
+                );
+            }
+            assert!(process.watches.iter().all(|pin| self.processes.contains_key(&pin.pid)), "{pid} missed an end");
+            let may_wait = matches!(
+                process.call,
+                None | Some((_, Purpose::Share(Use::Lock(_) | Use::Object(..) | Use::Mailbox(_))))
+            );
+            assert!(may_wait && !process.wants_id, "{pid} hangs in {:?}", process.call);
+        }
+    }
+
+    fn check_signals(&mut self) {
+        for (target, serial) in self.history.signals_sent.drain(..).filter(|_| self.history.leaders_killed == 0) {
+            assert!(
+                self.history.signals_received.contains(&serial) || !self.processes.contains_key(&target),
+                "{target} missed a signal"
+            );
+        }
+        let survivor = self.history.sentenced.iter().find(|pid| self.processes.contains_key(pid));
+        assert_eq!(survivor, None, "it survived SIGKILL");
+    }
+
+    /// A lock is held by the process that thinks so; nobody waits for a free one, or in a circle.
+    fn check_locks(&mut self) {
+        let mut holders = BTreeMap::new();
+        for byte in 0..LOCKED_BYTES {
+            let held: Option<Lock> =
+                self.inspect(Call::Ipc(Request::Conflict(byte_lock(0, byte, LockKind::Shared)))).unwrap();
+            let holder = self.processes.iter().find(|(_, it)| it.holdings.bytes.contains(&byte)).map(|(&pid, _)| pid);
+            assert_eq!(held.map(|lock| lock.owner), holder.map(Owner::Process), "the holder of byte {byte}");
+            holders.extend(holder.map(|pid| (byte, pid)));
+        }
+        let blocker = |pid: &Pid| match self.processes[pid].call {
+            Some((_, Purpose::Share(Use::Lock(byte)))) => Some(*holders.get(&byte).expect("a wait for a free lock")),
+            _ => None,
+        };
+        for &pid in self.processes.keys() {
+            assert_eq!(
+                std::iter::successors(Some(pid), blocker).nth(self.processes.len()),
+                None,
+                "{pid} is deadlocked"
+            );
+        }
+    }
+
+    /// The operations that wait in an object, or with `None` in the POSIX queue.
+    fn waiting_in(&self, object: Option<ObjectId>) -> Vec<Op> {
+        let waits = self.processes.values().filter_map(|process| match (&process.call, &process.holdings.sleep) {
+            (Some((_, Purpose::Share(Use::Object(id, op)))), _) | (_, Some(Sleep { id, op, .. })) => {
+                Some((Some(*id), op))
+            }
+            (Some((_, Purpose::Share(Use::Mailbox(op)))), _) => Some((None, op)),
+            _ => None,
+        });
+        waits.filter(|(id, _)| *id == object).map(|(_, op)| op.clone()).collect()
+    }
+
+    /// Only a leader's death loses an object, and only one that nobody has mapped.
+    fn check_lost(&self, object: Option<ObjectId>, error: Errno) {
+        assert!(error == Errno::EIDRM && self.history.leaders_killed > 0, "{object:?} gives {error:?}");
+        assert!(self.processes.values().all(|it| object.is_none_or(|id| !it.holdings.replicas.contains_key(&id))));
+        assert_eq!(self.waiting_in(object), []);
+    }
+
+    fn check_objects(&mut self) {
+        let is_held = self.processes.values().any(|process| process.holdings.mutex);
+        match self.inspect_object(MUTEX, Op::Value(0)) {
+            Ok(value) => {
+                assert_eq!(value, Answer::Number((!is_held).into()), "the semaphore's value");
+                let waiters = self.waiting_in(Some(MUTEX)).len() as u32;
+                assert_eq!(self.inspect_object(MUTEX, Op::Waiting(0, false)), Ok(Answer::Number(waiters)));
+            }
+            Err(error) => self.check_lost(Some(MUTEX), error),
+        }
+        let mailbox = self.inspect(Call::Ipc(Request::UseMailbox(MAILBOX, Op::Status)));
+        for (object, answer) in [(Some(QUEUE), self.inspect_object(QUEUE, Op::Status)), (None, mailbox)] {
+            match answer.map(detail) {
+                Ok(Detail::Queue(queue)) => self.waiting_in(object).into_iter().for_each(|op| {
+                    let stuck_at = if matches!(op, Op::Send { .. }) { queue.capacity } else { 0 };
+                    assert_eq!(queue.messages, stuck_at, "{op:?} waits for no reason");
+                }),
+                other => self.check_lost(object, other.unwrap_err()),
+            }
+        }
+        if let Ok(Detail::Segment(segment)) = self.inspect_object(SEGMENT, Op::Status).map(detail) {
+            let attached = self.picoprocesses.values().filter(|it| it.member.cell(ATTACHMENT).is_some());
+            assert_eq!(segment.attachments, attached.count() as u64);
+        }
+    }
+
+    /// Once all but the first process have ended, the leader keeps nothing of them.
+    pub fn wind_down(&mut self) {
+        self.faults.members = false;
+        self.check_at_rest();
+        while let Some(&pid) = self.processes.keys().find(|&&pid| pid != FIRST) {
+            self.exit(pid, State::Exited(0));
+            self.deliver();
+        }
+        self.come_to_rest();
+        self.reap(FIRST);
+        self.check_at_rest();
+        assert_eq!(self.inspect(Call::List(Selection::All)), Ok(vec![INIT, FIRST]));
+        assert!(self.leader_size() < IDLE_LEADER, "an idle leader has {} bytes", self.leader_size());
+    }
+}
+
+fn detail(answer: Answer) -> Detail {
+    if let Answer::Status(status) = answer { status.detail } else { panic!("{answer:?} is no status") }
+}
