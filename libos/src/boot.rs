@@ -76,7 +76,9 @@ fn first_task() -> core::result::Result<Task, Report> {
     let process = Arc::new(Process::new(FIRST_PID, INIT, Arc::default(), limits, actions));
     let credentials = Arc::new(Credentials::new(config.uid, config.gid, config.groups.clone()));
     let thread = Thread::new(FIRST_PID, credentials, SignalSet(config.blocked_signals));
-    Membership::alone(Member::first(FIRST_PID, Profile::default(), host::now(Clock::Monotonic))).take_up();
+    let mut member = Member::first(FIRST_PID, Profile::default(), host::now(Clock::Monotonic));
+    member.set_platform(crate::ipc::platform());
+    Membership::alone(member).take_up();
     let mut task = Task::new(process, thread, Arc::default(), Arc::new(FsContext::new(config).map_err(bad_directory)?));
     task.publish();
     io::open_standard_streams(&task);

@@ -18,6 +18,7 @@ mod futex;
 mod guest;
 mod host;
 mod io;
+mod ipc;
 mod memory;
 mod rewrite;
 mod signal;

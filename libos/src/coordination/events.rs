@@ -5,7 +5,7 @@ use crate::errno::{Errno, Result};
 use crate::signal::{self, Info, Signal};
 use crate::sync::Mutex;
 use crate::task::{FIRST_PID, Pid, PidFd, Process, remote};
-use crate::{fs, host, time};
+use crate::{fs, host, ipc, time};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
@@ -76,7 +76,7 @@ fn act_on(event: Event) -> Option<()> {
             signal::send(&orphan, None, Info::from_process(signal, SI_USER as i32, parent, 0)).ok()?;
         }
         Event::Ended { watched, .. } => PidFd::note_end(watched),
-        Event::Ipc(_) => {}
+        Event::Ipc(event) => ipc::handle(event),
         Event::Asked { pid, thread, question, text } => {
             let reply = Process::find(pid).ok_or(Errno::ESRCH).and_then(|process| answer(&process, thread, &text));
             with_member(|member| member.answer(question, reply.map_err(Into::into)));

@@ -55,6 +55,7 @@ pub fn serve(mut input: Restorer) -> Result<()> {
         driver.open(LinkId::FIRST, stream);
         driver.carry_out(Output::Process { link: LinkId::FIRST, process });
     }
+    driver.leader.set_platform(crate::ipc::platform());
     driver.poller.watch(SERVER, &server, Readiness::READ)?;
     loop {
         let deadline = driver.tick();

@@ -80,7 +80,9 @@ impl Membership {
         self.stream = None;
         let link = (0..REJOIN_ATTEMPTS).find_map(|_| connect_or_elect().inspect_err(|_| pause()).ok());
         self.stream = Some(link.expect("the sandbox has no leader, and none could be started").into());
-        self.member.rejoin(Carried::ThisProcess);
+        for child in self.member.rejoin(Carried::ThisProcess) {
+            let _ = pal().thread_interrupt(&child);
+        }
         super::news().notify(pal_abi::Readiness::READ);
     }
 }

@@ -49,7 +49,9 @@ kinds! {
 
     // Sockets, from 50.
 
-    // Message queues, from 70.
+    // Message queues and segments, from 70.
+    70 => crate::ipc::mailbox::Mailbox,
+    71 => crate::ipc::segment::Attachment,
 }
 
 saved_by_serde!(Fd, OpenFlags, Owner);

@@ -34,7 +34,7 @@ unsafe impl Send for HeapRange {}
 unsafe impl talc::source::Source for HeapRange {
     fn acquire<B: Binning>(talc: &mut Talc<Self, B>, layout: Layout) -> Result<(), ()> {
         const STEP: usize = 1 << 20;
-        let heap = super::start().heap_range;
+        let heap = Range { end: super::window::window_range().start, ..super::start().heap_range };
         let len = layout.size().checked_next_multiple_of(STEP).filter(|len| *len <= heap.len() - talc.source.mapped);
         let range = Range::at(heap.start + talc.source.mapped, len.ok_or(())?);
         let mapping = Mapping { range, protection: Protection::READ | Protection::WRITE, flags: MapFlags::empty() };

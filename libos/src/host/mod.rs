@@ -6,8 +6,10 @@
 mod image;
 pub mod launcher;
 mod raw;
+mod window;
 
 pub use raw::*;
+pub use window::Window;
 
 use crate::errno::Result;
 use alloc::boxed::Box;

@@ -5,6 +5,7 @@ mod argument;
 mod dispatch;
 mod fs;
 mod io;
+mod ipc;
 mod stats;
 mod table;
 mod tasks;

@@ -134,6 +134,7 @@ pub fn restore_task(role: Role, mut input: Restorer, creator: Handle) -> Result<
         }
         Role::Leader => return Err(Errno::EINVAL),
     }
+    crate::ipc::cell::release_unused();
     time::rearm();
     Ok(task)
 }

@@ -6,6 +6,7 @@ use super::{Limits, Pid, Thread, WaitQueue};
 use crate::file::FdTable;
 use crate::fs::{FsContext, Location};
 use crate::host;
+use crate::ipc::Replicas;
 use crate::memory::AddressSpace;
 use crate::signal::{Actions, Pending, Signal};
 use crate::snapshot::{saved_by_serde, saved_fields};
@@ -70,6 +71,7 @@ pub struct Process {
     /// Notified when a child changes.
     pub children: WaitQueue,
     pub life: Mutex<Life>,
+    pub replicas: Replicas,
     /// Changed under `life`.
     pub stopped: AtomicBool,
     /// How many SIGCONTs it has been sent. Changed under `life`.
@@ -79,7 +81,7 @@ pub struct Process {
 }
 
 saved_fields!(Process { pid, parent, limits, settings, executable, actions, pending, timers } skip {
-    memory, children, life, stopped, continuations, threads, resources,
+    memory, children, life, replicas, stopped, continuations, threads, resources,
 });
 
 impl Process {
@@ -96,6 +98,7 @@ impl Process {
             timers: Mutex::default(),
             children: WaitQueue::default(),
             life: Mutex::default(),
+            replicas: Replicas::default(),
             stopped: AtomicBool::new(false),
             continuations: AtomicU32::new(0),
             threads: Mutex::default(),

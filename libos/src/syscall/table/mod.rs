@@ -34,9 +34,10 @@ macro_rules! calls {
 
 mod files;
 mod io;
+mod ipc;
 mod tasks;
 
-const SECTIONS: &[&[Call]] = &[files::CALLS, io::CALLS, tasks::CALLS];
+const SECTIONS: &[&[Call]] = &[files::CALLS, io::CALLS, ipc::CALLS, tasks::CALLS];
 
 /// Absent calls that give `EPERM`, as they do in a container, since they would change or spy on the machine.
 pub const REFUSED: &[Sysno] = {
