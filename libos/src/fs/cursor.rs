@@ -1,12 +1,13 @@
 //! The offset of an open file, on a host that keeps none.
 
 use crate::errno::{Errno, Result, ensure};
-use crate::sync::Mutex;
+use crate::ipc::cell::Cell;
+use crate::snapshot::saved_fields;
 use crate::task::Task;
 use pal_abi::{Position, Whence};
 
-#[derive(Default)]
-pub(super) struct Cursor(Mutex<u64>);
+/// The offset is the cell's first word.
+pub(super) struct Cursor(Cell);
 
 /// The offset after a seek from `current`, in a file with no holes.
 pub(super) fn moved(current: u64, whence: Whence, offset: i64, length: impl FnOnce() -> Result<u64>) -> Result<u64> {
@@ -24,33 +25,37 @@ pub(super) fn moved(current: u64, whence: Whence, offset: i64, length: impl FnOn
 }
 
 impl Cursor {
-    /// Makes a transfer of at most `_len` bytes at the offset, and moves past what it moved.
-    pub fn advance(
-        &self,
-        _task: &Task,
-        _len: usize,
-        transfer: impl FnOnce(Position) -> Result<usize>,
-    ) -> Result<usize> {
-        let mut offset = self.0.lock();
-        let done = transfer(Position::At(*offset))?;
-        *offset += done as u64;
-        Ok(done)
+    pub fn new() -> Self {
+        Self(Cell::new([0; 4]))
     }
 
-    pub fn set(&self, _task: &Task, offset: u64) -> Result<()> {
-        *self.0.lock() = offset;
-        Ok(())
+    /// Reads at the offset, and moves past what was read. If another process moved it meanwhile, the read is repeated.
+    pub fn read(&self, task: &Task, read: impl Fn(Position) -> Result<usize>) -> Result<usize> {
+        self.0.update(task, |[offset, ..]| read(Position::At(*offset)).inspect(|len| *offset += *len as u64))
     }
 
-    pub fn seek(&self, _task: &Task, whence: Whence, offset: i64, length: impl FnOnce() -> Result<u64>) -> Result<u64> {
-        let mut current = self.0.lock();
-        *current = moved(*current, whence, offset, length)?;
-        Ok(*current)
+    /// A write can't be repeated, so its `len` bytes are claimed first, and what it didn't use is given back.
+    pub fn write(&self, task: &Task, len: usize, write: impl FnOnce(Position) -> Result<usize>) -> Result<usize> {
+        let end = self.seek(task, Whence::Current, len as i64, || Ok(0))?;
+        let start = end - len as u64;
+        let outcome = write(Position::At(start));
+        let reached = start + outcome.unwrap_or(0) as u64;
+        if reached != end {
+            self.0.update(task, |[offset, ..]| {
+                *offset = if *offset == end { reached } else { *offset };
+                Ok(())
+            })?;
+        }
+        outcome
     }
 
-    pub fn prepare_to_share(&self) -> Result<()> {
-        Ok(())
+    pub fn seek(&self, task: &Task, whence: Whence, by: i64, length: impl Fn() -> Result<u64>) -> Result<u64> {
+        self.0.update(task, |[offset, ..]| moved(*offset, whence, by, &length).inspect(|new| *offset = *new))
+    }
+
+    pub fn prepare_to_share(&self) {
+        self.0.share();
     }
 }
 
-crate::snapshot::saved_fields!(Cursor { 0 });
+saved_fields!(Cursor { 0 });

@@ -119,7 +119,7 @@ impl Opening {
 
 impl HostFile {
     pub(super) fn new(opening: Opening, kind: FileKind) -> Self {
-        let cursor = (kind == FileKind::Regular && !host::has(Capabilities::CURSORS)).then(Cursor::default);
+        let cursor = (kind == FileKind::Regular && !host::has(Capabilities::CURSORS)).then(Cursor::new);
         Self { opening, cursor, was_written: AtomicBool::new(false) }
     }
 
@@ -142,9 +142,9 @@ impl HostFile {
         match (&self.cursor, io.position) {
             (Some(cursor), Position::Next) if io.file.flags().contains(OpenFlags::O_APPEND) => {
                 let len = write(Position::At(0))?;
-                cursor.set(io.task, self.length()?).map(|()| len)
+                cursor.seek(io.task, Whence::End, 0, || self.length()).map(|_| len)
             }
-            (Some(cursor), Position::Next) => cursor.advance(io.task, buffers.total(), write),
+            (Some(cursor), Position::Next) => cursor.write(io.task, buffers.total(), write),
             (_, position) => write(position),
         }
     }
@@ -172,7 +172,7 @@ impl FileOps for HostFile {
             Ok(pal().stream_read(stream, &how, buffers.into())?)
         };
         match (&self.cursor, io.position) {
-            (Some(cursor), Position::Next) => cursor.advance(io.task, buffers.total(), read),
+            (Some(cursor), Position::Next) => cursor.read(io.task, read),
             (_, position) => read(position),
         }
     }
@@ -241,7 +241,7 @@ impl FileOps for HostFile {
     }
 
     fn prepare_to_share(&self, _file: &File) -> Result<()> {
-        self.stream()?;
-        self.cursor.as_ref().map_or(Ok(()), Cursor::prepare_to_share)
+        self.cursor.iter().for_each(Cursor::prepare_to_share);
+        self.stream().map(drop)
     }
 }

@@ -110,7 +110,7 @@ impl Tree {
     }
 
     /// The point of `mount` that is this directory of the host's, if one is.
-    pub fn point_at(&self, mount: &Mount, identity: (u64, u64)) -> Option<&Location> {
+    pub fn point_at(&'static self, mount: &Mount, identity: (u64, u64)) -> Option<&'static Location> {
         let candidates = self.points.iter().filter(|point| point.mount().id == mount.id);
         candidates.filter_map(|point| point.location().ok()).find(|location| location.identity() == identity)
     }
@@ -143,8 +143,8 @@ impl Point {
 
     /// The file that is there. The host is asked once, when it is first needed.
     #[inline]
-    pub fn location(&self) -> Result<&Location> {
-        self.location.get_or_try_init(|| tree().deepest(&self.path).0.find().map(Box::new))
+    pub fn location(&'static self) -> Result<&'static Location> {
+        self.location.get_or_try_init(|| self.find().map(Box::new))
     }
 
     fn find(&'static self) -> Result<Location> {
