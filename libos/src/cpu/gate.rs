@@ -4,10 +4,13 @@
 
 use super::switch::{REWRITTEN_ENTRY, VDSO_ENTRY};
 use alloc::vec::Vec;
-use goblin::elf::dynamic::{DT_HASH, DT_SONAME, DT_STRSZ, DT_STRTAB, DT_SYMENT, DT_SYMTAB};
+use goblin::elf::dynamic::{
+    DT_HASH, DT_SONAME, DT_STRSZ, DT_STRTAB, DT_SYMENT, DT_SYMTAB, DT_VERDEF, DT_VERDEFNUM, DT_VERSYM,
+};
 use goblin::elf::header::{EM_X86_64, ET_DYN};
 use goblin::elf::program_header::{PF_R, PF_X, PT_DYNAMIC, PT_LOAD};
 use goblin::elf::sym::{STB_GLOBAL, STT_FUNC};
+use goblin::elf::symver::VER_FLG_BASE;
 use pal_abi::PAGE_SIZE;
 use syscalls::x86_64::Sysno;
 use zerocopy::IntoBytes;
@@ -15,9 +18,15 @@ use zerocopy::IntoBytes;
 const FUNCTIONS: [Sysno; 5] =
     [Sysno::clock_gettime, Sysno::gettimeofday, Sysno::time, Sysno::clock_getres, Sysno::getcpu];
 
+/// The library's own name and its symbols' version, each with its ELF hash and flags. Go crashes without them.
+const VERSION_NAMES: [(&str, u32, u16); 2] =
+    [("linux-vdso.so.1", 0x0dee_bfa1, VER_FLG_BASE), ("LINUX_2.6", 0x03ae_75f6, 0)];
+
 const PROGRAM_HEADERS: usize = 0x40;
 const DYNAMIC: usize = 0x100;
 const HASH: usize = 0x200;
+const SYMBOL_VERSIONS: usize = 0x280;
+const VERSIONS: usize = 0x2c0;
 const SYMBOLS: usize = 0x300;
 const STRINGS: usize = 0x500;
 const CODE: usize = 0x800;
@@ -67,13 +76,25 @@ pub fn image() -> Vec<u8> {
         (DT_STRTAB, STRINGS),
         (DT_STRSZ, CODE - STRINGS),
         (DT_SONAME, 1),
+        (DT_VERSYM, SYMBOL_VERSIONS),
+        (DT_VERDEF, VERSIONS),
+        (DT_VERDEFNUM, VERSION_NAMES.len()),
     ];
     put(DYNAMIC, &[tags.map(|(tag, value)| [tag, value as u64]).as_bytes()]);
+
+    // Each definition is 20 bytes, and its one name 8 more.
+    let (mut name, mut definition) = (STRINGS + 1, VERSIONS);
+    for (number, (text, hash, flags)) in (1..).zip(VERSION_NAMES) {
+        let to_next = if flags == VER_FLG_BASE { 28 } else { 0 };
+        let words = [hash, 20, to_next, (name - STRINGS) as u32, 0];
+        definition = put(definition, &[[1, flags, number, 1].as_bytes(), words.as_bytes()]);
+        name = put(name, &[text.as_bytes(), b"\0"]);
+    }
+    put(SYMBOL_VERSIONS + 2, &[[VERSION_NAMES.len() as u16; FUNCTIONS.len()].as_bytes()]);
 
     // One hash bucket, whose chain runs from the last symbol down to the first.
     let count = FUNCTIONS.len() as u32;
     let mut chain = put(HASH, &[[1, count + 1, count, 0].as_bytes()]);
-    let mut name = put(STRINGS + 1, &[b"linux-vdso.so.1\0"]);
     for (index, call) in FUNCTIONS.into_iter().enumerate() {
         let code = CODE + index * FUNCTION_LEN;
         let (name_index, kind_and_section) = ((name - STRINGS) as u32, [STB_GLOBAL << 4 | STT_FUNC, 0, 1, 0]);
