@@ -14,15 +14,15 @@ fn a_broken_executable() {
     let scratch = Scratch::default();
     let whole = true_with(0, &[]);
     for (name, content, expected) in [
-        ("cut-in-the-header", whole[..40].to_vec(), "truncated"),
-        ("cut-in-the-table", whole[..100].to_vec(), "truncated"),
-        ("cut-in-the-code", whole[..5000].to_vec(), "truncated"),
+        ("cut-in-the-header", whole[..40].to_vec(), "cut short"),
+        ("cut-in-the-table", whole[..100].to_vec(), "cut short"),
+        ("cut-in-the-code", whole[..5000].to_vec(), "cut short"),
         ("narrow", true_with(4, &[1]), "32-bit"),
         ("for-arm", true_with(18, &183u16.to_le_bytes()), "x86-64"),
-        ("object", true_with(16, &1u16.to_le_bytes()), "object"),
-        ("far-table", true_with(32, &u64::MAX.to_le_bytes()), "far-table"),
-        ("huge-table", true_with(56, &u16::MAX.to_le_bytes()), "huge-table"),
-        ("empty", Vec::new(), "empty"),
+        ("object", true_with(16, &1u16.to_le_bytes()), "not a linked program"),
+        ("far-table", true_with(32, &u64::MAX.to_le_bytes()), "cut short"),
+        ("huge-table", true_with(56, &u16::MAX.to_le_bytes()), "damaged program headers"),
+        ("empty", Vec::new(), "neither an ELF program nor a #! script"),
         ("text", b"echo no first line\n".to_vec(), "#!"),
     ] {
         scratch.write_executable(name, content);
@@ -36,10 +36,10 @@ fn a_broken_executable() {
 fn a_file_that_may_not_be_executed() {
     let scratch = Scratch::default();
     scratch.write("folder/plain", true_with(0, &[]));
-    launch(&scratch, "folder/plain").run().refuses(126, "plain");
+    launch(&scratch, "folder/plain").run().refuses(126, "execute permission");
     launch(&scratch, "./folder").run().refuses(126, "directory");
     scratch.write_executable("itself", "#!./itself\n");
-    launch(&scratch, "./itself").run().refuses(126, "itself");
+    launch(&scratch, "./itself").run().refuses(126, "too many");
 }
 
 #[test]

@@ -25,11 +25,20 @@ pub fn explain(problem: &StartProblem, path: &[u8], policy: &Policy) -> (u8, Str
             };
             (NOT_EXECUTABLE, format!("can't run {program}: its interpreter {name} is missing; {advice}"))
         }
-        StartProblem::NotExecutable(why) => (NOT_EXECUTABLE, format!("can't run {program}: {name} {}", clip(why))),
+        StartProblem::NotExecutable(why) => {
+            let subject = if name == program { "it" } else { &name };
+            let why = if is_directory(path, policy) { "is a directory".into() } else { clip(why) };
+            (NOT_EXECUTABLE, format!("can't run {program}: {subject} {why}"))
+        }
         StartProblem::BadDirectory(why) => {
             (OWN_ERROR, format!("can't start in {name}: {}; mount it, or change `cwd` in the manifest", clip(why)))
         }
     }
+}
+
+fn is_directory(path: &Path, policy: &Policy) -> bool {
+    let path = policy.tree.resolve(&policy.directory.join(path)).ok();
+    path.and_then(|path| policy.tree.host_path(&path)).is_some_and(|host| host.is_dir())
 }
 
 fn not_found(name: &str, policy: &Policy) -> (u8, String) {
