@@ -57,7 +57,8 @@ print(*os.get_terminal_size())";
 #[test]
 fn bash_stops_resumes_and_interrupts_jobs() {
     everywhere(&BASH, Status::Exited(7), |bash| {
-        bash.expect("prompt> ").send("cat | sed -u s/in/out/\r").send("in1\r").expect("out1");
+        bash.expect("prompt> ").send("(echo in0; cat) | sed -u s/in/out/\r").expect("out0");
+        bash.send("in1\r").expect("out1");
         bash.send(CTRL_Z).expect("Stopped").expect("prompt> ");
         bash.send("fg\r").expect("s/in/out/").send("in2\r").expect("out2");
         bash.send(CTRL_C).expect("prompt> ").send("echo status $?\r").expect("status 130");
@@ -78,7 +79,9 @@ fn a_pager_pages() {
 fn the_callers_shell_can_stop_and_resume_a_sandbox() {
     let scratch = Scratch::default();
     let mut bash = scratch.native("env").args(BASH).start_on_terminal();
-    bash.expect("prompt> ").send(&format!("{} sed -u s/in/out/\r", harness::executable("graphene-run").display()));
+    scratch.write("first", "in0\n");
+    let line = format!("{} sed -u s/in/out/ first -\r", harness::executable("graphene-run").display());
+    bash.expect("prompt> ").send(&line).expect("out0");
     bash.send("in1\r").expect("out1").send(CTRL_Z).expect("Stopped").expect("prompt> ");
     bash.send("echo $((6 * 7))th\r").expect("42th").expect("prompt> ");
     bash.send("fg\r").expect("s/in/out/").send("in2\r").expect("out2").send(CTRL_D);
