@@ -5,12 +5,18 @@ use std::path::Path;
 
 /// The most uses in each directory or file. No other place has any.
 const BUDGETS: &[(&str, usize)] = &[
+    ("libos/src/cpu", 17),
+    ("libos/src/guest", 6),
+    ("libos/src/host", 18),
+    ("libos/src/sync.rs", 2),
     ("loader", 11),
     ("pal-abi", 23),
     ("pal/conformance", 32),
     ("pal/linux/common", 16),
+    ("pal/linux/hostile", 3),
     ("pal/linux/picoprocess", 155),
     ("pal/linux/sandbox", 25),
+    ("pal/linux/tests", 2),
     ("support/freestanding", 5),
 ];
 
