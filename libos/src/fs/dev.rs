@@ -2,11 +2,12 @@
 
 use super::Location;
 use super::synthetic::{Symlink, Synthetic};
+use super::terminals::TerminalDevice;
 use crate::errno::{Errno, Result};
 use crate::file::{Backing, File, FileOps, Io, OpenFlags};
 use crate::guest::{Sinks, Sources};
+use crate::host;
 use crate::task::Task;
-use crate::{host, io};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use pal_abi::{FileKind, Metadata, PAGE_SIZE, Sink, Source, Whence};
@@ -14,6 +15,7 @@ use pal_abi::{FileKind, Metadata, PAGE_SIZE, Sink, Source, Whence};
 type Make = fn() -> Arc<dyn Synthetic>;
 
 const ENTRIES: &[(&str, Make)] = &[
+    ("console", || Arc::new(TerminalDevice::Console)),
     ("fd", || link("/proc/self/fd")),
     ("full", || Arc::new(MemoryDevice::Full)),
     ("null", || Arc::new(MemoryDevice::Null)),
@@ -21,7 +23,7 @@ const ENTRIES: &[(&str, Make)] = &[
     ("stderr", || link("/proc/self/fd/2")),
     ("stdin", || link("/proc/self/fd/0")),
     ("stdout", || link("/proc/self/fd/1")),
-    ("tty", || Arc::new(ControllingTerminal)),
+    ("tty", || Arc::new(TerminalDevice::Controlling)),
     ("urandom", || Arc::new(MemoryDevice::Urandom)),
     ("zero", || Arc::new(MemoryDevice::Zero)),
 ];
@@ -51,22 +53,6 @@ impl Synthetic for Root {
 
     fn list(&self, _task: &Task) -> Result<Vec<(Vec<u8>, FileKind)>> {
         Ok(ENTRIES.iter().map(|(name, make)| (name.as_bytes().into(), make().kind())).collect())
-    }
-}
-
-struct ControllingTerminal;
-
-impl Synthetic for ControllingTerminal {
-    fn kind(&self) -> FileKind {
-        FileKind::CharDevice
-    }
-
-    fn device_number(&self) -> (u32, u32) {
-        (5, 0)
-    }
-
-    fn open(&self, task: &Task, here: &Location, flags: OpenFlags) -> Result<Option<Arc<File>>> {
-        io::open_controlling_terminal(task, flags, here).map(Some)
     }
 }
 

@@ -26,6 +26,7 @@ mod path;
 mod permission;
 mod saved;
 pub mod synthetic;
+mod terminals;
 mod tree;
 mod walk;
 mod xattr;
@@ -42,7 +43,6 @@ pub use mount::{Mount, flush_all, mounts};
 pub use names::{create_socket, find_socket, make_directory, make_link, make_node, make_symlink, remove, rename};
 pub use node::{Link, Target};
 pub use open::{PathOnly, open, open_executable};
-pub use ownership::as_seen_by_guest;
 pub use permission::Want;
 
 use crate::errno::{Errno, Result};

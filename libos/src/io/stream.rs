@@ -168,9 +168,6 @@ pub fn reopen(task: &Task, file: &Arc<File>, flags: OpenFlags) -> Result<Arc<Fil
     ensure!(!flags.contains(OpenFlags::O_DIRECTORY), ENOTDIR);
     let held = file.flags();
     ensure!((held.can_read() || !flags.can_read()) && (held.can_write() || !flags.can_write()), EACCES);
-    if let Some(terminal) = file.downcast::<HostTerminal>() {
-        return terminal.reopen(flags, None);
-    }
     let stream = file.downcast::<Stream>().ok_or(Errno::ENXIO)?;
     if stream.kind == FileKind::Regular && flags.can_write() && flags.contains(OpenFlags::O_TRUNC) {
         stream.resize(task, Resize::To(0))?;

@@ -2,7 +2,7 @@
 //! passes on the signals that it raises.
 
 use super::{CALLERS, Terminal, jobs};
-use crate::errno::{Result, ensure};
+use crate::errno::{Errno, Result, ensure};
 use crate::file::{File, FileOps, Io, OpenFlags, Pollable};
 use crate::fs::Location;
 use crate::host::{self, pal};
@@ -11,7 +11,6 @@ use crate::signal::Signal;
 use crate::snapshot::saved_fields;
 use crate::task::Task;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use libos_protocol::TerminalId;
 use pal_abi::{
     Apply, Change, Deadline, Handle, Metadata, Query, Queue, Readiness, Sink, Source, TerminalSettings, Uri, Wait,
@@ -26,18 +25,21 @@ pub struct HostTerminal {
 
 saved_fields!(HostTerminal { handle, is_reopened });
 
+/// Opens `/dev/console`.
+pub fn open_console(task: &Task, flags: OpenFlags, location: &Location) -> Result<Arc<File>> {
+    let file = task.files.callers_terminal().ok_or(Errno::ENXIO)?;
+    let handle = host::open(&Uri::Same(&file.downcast::<HostTerminal>().ok_or(Errno::ENXIO)?.handle))?;
+    Ok(File::new(HostTerminal { handle, is_reopened: true }, flags, Some(location.clone())))
+}
+
 impl HostTerminal {
     /// The file for a standard stream. The first that can be read and written also serves as `/dev/tty`.
     pub fn adopt(task: &Task, handle: Handle, flags: OpenFlags) -> Arc<File> {
-        let file = File::new(Self { handle, is_reopened: false }, flags, None);
+        let file = File::new(Self { handle, is_reopened: false }, flags, super::locate(task, "/dev/console").ok());
         if task.files.callers_terminal().is_none_or(|known| !known.flags().contains(OpenFlags::O_RDWR)) {
             task.files.set_callers_terminal(Some(file.clone()));
         }
         file
-    }
-
-    pub fn reopen(&self, flags: OpenFlags, location: Option<Location>) -> Result<Arc<File>> {
-        Ok(File::new(Self { handle: host::open(&Uri::Same(&self.handle))?, is_reopened: true }, flags, location))
     }
 
     /// Keeps a reopened file's own `O_NONBLOCK`.
@@ -114,10 +116,6 @@ impl FileOps for HostTerminal {
 
     fn metadata(&self, task: &Task, file: &File) -> Result<Metadata> {
         file.location().map_or_else(|| owned_metadata(task, &self.handle), |location| location.metadata(task))
-    }
-
-    fn describe(&self) -> Vec<u8> {
-        b"/dev/console".into()
     }
 
     fn pollable(&self, _task: &Task) -> Pollable<'_> {

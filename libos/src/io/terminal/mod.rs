@@ -3,13 +3,13 @@
 mod caller;
 mod jobs;
 
-pub use caller::HostTerminal;
+pub use caller::{HostTerminal, open_console};
 
 use super::stream::reply_count;
 use crate::coordination;
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{File, OpenFlags};
-use crate::fs::Location;
+use crate::file::{DirFd, File, OpenFlags};
+use crate::fs::{Location, Lookup};
 use crate::guest::GuestPtr;
 use crate::signal::Signal;
 use crate::task::Task;
@@ -138,8 +138,11 @@ fn change(terminal: &dyn Terminal, task: &Task, request: u32, argument: usize) -
 }
 
 /// Opens `/dev/tty`.
-pub fn open_controlling_terminal(task: &Task, flags: OpenFlags, location: &Location) -> Result<Arc<File>> {
+pub fn open_controlling(task: &Task, flags: OpenFlags, location: &Location) -> Result<Arc<File>> {
     ensure!(coordination::record(task).terminal == Some(CALLERS), ENXIO);
-    let file = task.files.callers_terminal().ok_or(Errno::ENXIO)?;
-    file.downcast::<HostTerminal>().ok_or(Errno::ENXIO)?.reopen(flags, Some(location.clone()))
+    open_console(task, flags, location)
+}
+
+fn locate(task: &Task, path: &str) -> Result<Location> {
+    Lookup::new(task, DirFd::Cwd, path.as_bytes()).target()?.location().cloned().ok_or(Errno::ENOENT)
 }

@@ -13,8 +13,8 @@ use crate::task::Task;
 use alloc::vec::Vec;
 use libos_protocol::{Call, Pid, Record, Selection};
 use linux_raw_sys::general::*;
-use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
-use pal_abi::{Change, Extent, FileKind, Lock, LockKind, LockOwner, Query, Seals, Whence};
+use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX};
+use pal_abi::{Change, Extent, Lock, LockKind, LockOwner, Query, Seals, Whence};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const LAST_SIGNAL: u32 = 64;
@@ -170,14 +170,6 @@ pub fn ioctl(task: &Task, fd: Fd, Address(request): Address, Address(argument): 
         FIOCLEX | FIONCLEX => set_close_on_exec(task, fd, request == FIOCLEX),
         FIONBIO => set_flag(OpenFlags::O_NONBLOCK),
         FIOASYNC => set_flag(OpenFlags::FASYNC),
-        _ => match file.ops().ioctl(task, &file, request, argument) {
-            Err(Errno::ENOTTY) if request == FIONREAD => {
-                let metadata = file.metadata(task)?;
-                ensure!(metadata.kind == FileKind::Regular, ENOTTY);
-                let left = metadata.size.wrapping_sub(file.ops().seek(task, Whence::Current, 0)?);
-                GuestPtr::new(argument).write(&(left as i32)).map(|()| 0)
-            }
-            other => other,
-        },
+        _ => file.ops().ioctl(task, &file, request, argument),
     }
 }
