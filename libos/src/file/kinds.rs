@@ -46,6 +46,7 @@ kinds! {
     32 => crate::io::epoll::Epoll,
     33 => crate::io::counter::Counter,
     34 => crate::io::timer::Timer,
+    35 => crate::io::terminal::pty::Pty,
 
     // Sockets, from 50.
 
@@ -55,7 +56,7 @@ kinds! {
 }
 
 saved_by_serde!(Fd, OpenFlags, Owner);
-saved_fields!(File { ops, flags, location, owner } skip { watching });
+saved_fields!(File { ops, flags, location, owner, spare_description } skip { watching });
 saved_fields!(Descriptor { file, close_on_exec });
 
 impl Save for FdTable {

@@ -5,13 +5,14 @@ mod status;
 mod table;
 mod watch;
 
-pub use status::{OpenFlags, Owner};
+pub use status::{OpenFlags, Owner, mode_in};
 pub use table::*;
 pub use watch::Traffic;
 
 use crate::errno::{Errno, Result, ensure};
 use crate::fs::Location;
 use crate::guest::Sources;
+use crate::ipc::cell::Cell;
 use crate::sync::Mutex;
 use crate::task::{Task, WaitQueue};
 use alloc::boxed::Box;
@@ -82,7 +83,7 @@ pub trait FileOps: Any + Send + Sync {
         Pollable::Always
     }
 
-    /// When a [`Pollable::Local`] file will have an event that its queue won't tell of, on the monotonic clock.
+    /// When a [`Pollable::Local`] file becomes readable, or has done so, with no word from its queue: on the monotonic clock.
     fn next_event(&self) -> Option<u64> {
         None
     }
@@ -108,8 +109,15 @@ pub trait FileOps: Any + Send + Sync {
         Ok(None)
     }
 
+    /// The cell that stands for this open file in PID 1, which holds its locks where the host can't. If there is no
+    /// host's stream, its first word holds the mode.
+    fn description(&self) -> Option<&Cell> {
+        None
+    }
+
     /// Called before another picoprocess gets this file, to move what must stay shared out of this one.
     fn prepare_to_share(&self, _file: &File) -> Result<()> {
+        self.description().map(Cell::share);
         Ok(())
     }
 }
@@ -121,6 +129,8 @@ pub struct File {
     location: Option<Location>,
     pub owner: Mutex<Owner>,
     watching: watch::Watching,
+    /// Stands in for [`FileOps::description`] once a file without one is locked.
+    spare_description: Mutex<Option<Cell>>,
 }
 
 impl File {
@@ -137,6 +147,7 @@ impl File {
             location,
             owner: Mutex::default(),
             watching: Default::default(),
+            spare_description: Mutex::default(),
         })
     }
 
@@ -147,6 +158,12 @@ impl File {
     /// The file's own type, if it is `T`.
     pub fn downcast<T: FileOps>(&self) -> Option<&T> {
         (self.ops() as &dyn Any).downcast_ref()
+    }
+
+    /// Whose locks in PID 1's table are this open file's.
+    pub fn lock_holder(&self) -> Cell {
+        let spare = || self.spare_description.lock().get_or_insert_with(|| Cell::new([0; 4])).clone();
+        self.ops.description().cloned().unwrap_or_else(spare)
     }
 
     /// Where in the tree it was opened, unless it is a pipe or the like.

@@ -3,7 +3,9 @@
 use super::File;
 use crate::errno::Result;
 use crate::host;
+use crate::ipc::cell::{Cell, Value};
 use crate::syscall::linux_flags;
+use crate::task::Task;
 use core::sync::atomic::Ordering::Relaxed;
 use pal_abi::{Access, Change, Handle, Query, StreamMode};
 
@@ -38,11 +40,21 @@ impl OpenFlags {
         HOST_MODES.iter().filter(|(flag, _)| self.contains(*flag)).map(|(_, mode)| *mode).collect()
     }
 
+    /// A cell for [`FileOps::description`](super::FileOps::description), whose other words are these.
+    pub fn new_cell(self, [first, second, third]: [u64; 3]) -> Cell {
+        Cell::new([self.stream_mode().bits().into(), first, second, third])
+    }
+
     /// Gives their mode to a stream that has none yet.
     pub fn apply_to_new(self, stream: &Handle) -> Result<()> {
         let mode = self.stream_mode();
         if mode.is_empty() { Ok(()) } else { host::change(stream, &Change::Mode(mode)).map(drop) }
     }
+}
+
+/// The mode in the value of a file's cell.
+pub fn mode_in(value: &Value) -> StreamMode {
+    StreamMode::from_bits_truncate(value[0] as u32)
 }
 
 impl From<StreamMode> for OpenFlags {
@@ -79,23 +91,28 @@ impl File {
     }
 
     /// The flags, with the changes that other processes have made.
-    pub fn current_flags(&self) -> Result<OpenFlags> {
+    pub fn current_flags(&self, task: &Task) -> Result<OpenFlags> {
         let known = self.flags();
         if known.contains(OpenFlags::O_PATH) {
             return Ok(known);
         }
-        let Some(stream) = self.ops.host_stream()? else { return Ok(known) };
-        let mut mode = StreamMode::empty();
-        host::query(stream, Query::Mode(&mut Access::Locate, &mut mode))?;
+        let mut mode = known.stream_mode();
+        if let Some(stream) = self.ops.host_stream()? {
+            host::query(stream, Query::Mode(&mut Access::Locate, &mut mode))?;
+        } else if let Some(cell) = self.ops.description() {
+            mode = mode_in(&cell.get(task)?);
+        }
         let flags = (known - StreamMode::all().into()) | mode.into();
         let _ = self.flags.compare_exchange(known.bits(), flags.bits(), Relaxed, Relaxed);
         Ok(flags)
     }
 
     /// Takes the [`OpenFlags::CHANGEABLE`] part of `flags`.
-    pub fn set_flags(&self, flags: OpenFlags) -> Result<()> {
+    pub fn set_flags(&self, task: &Task, flags: OpenFlags) -> Result<()> {
         if let Some(stream) = self.ops.host_stream()? {
             host::change(stream, &Change::Mode(flags.stream_mode()))?;
+        } else if let Some(cell) = self.ops.description() {
+            cell.update(task, |[mode, ..]| Ok(core::mem::replace(mode, flags.stream_mode().bits().into())))?;
         }
         self.flags.store(((self.flags() - OpenFlags::CHANGEABLE) | (flags & OpenFlags::CHANGEABLE)).bits(), Relaxed);
         Ok(())

@@ -2,7 +2,7 @@
 
 use super::Location;
 use super::synthetic::{Symlink, Synthetic};
-use super::terminals::TerminalDevice;
+use super::terminals::{Slaves, TerminalDevice};
 use crate::errno::{Errno, Result};
 use crate::file::{Backing, File, FileOps, Io, OpenFlags};
 use crate::guest::{Sinks, Sources};
@@ -19,6 +19,8 @@ const ENTRIES: &[(&str, Make)] = &[
     ("fd", || link("/proc/self/fd")),
     ("full", || Arc::new(MemoryDevice::Full)),
     ("null", || Arc::new(MemoryDevice::Null)),
+    ("ptmx", || Arc::new(TerminalDevice::Multiplexer)),
+    ("pts", || Arc::new(Slaves)),
     ("random", || Arc::new(MemoryDevice::Random)),
     ("stderr", || link("/proc/self/fd/2")),
     ("stdin", || link("/proc/self/fd/0")),

@@ -9,7 +9,7 @@ use crate::task::Task;
 #[inline]
 pub fn release(task: &Task, descriptor: Descriptor) {
     if task.files.may_hold_locks() {
-        lock::drop_process_locks(task, &descriptor.file);
+        let _ = lock::drop_process_locks(task, &descriptor.file);
     }
     descriptor.file.close();
 }

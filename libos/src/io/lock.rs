@@ -1,15 +1,29 @@
-//! Record locks, locks of open files, and flock.
+//! Record locks, locks of open files, and flock: the host's, so that they count outside the sandbox, or else PID 1's.
 
 use crate::coordination;
 use crate::errno::{Errno, Result};
 use crate::file::{File, OpenFlags};
 use crate::host::{self, pal};
+use crate::ipc::cell::Cell;
+use crate::ipc::locks::{self, FileId};
 use crate::task::Task;
 use libos_protocol::{Call, Pid};
-use pal_abi::{Change, Extent, Handle, Lock, LockKind, LockOwner, Query};
+use pal_abi::{Capabilities, Change, Extent, Handle, Lock, LockKind, LockOwner, Query};
 
-fn stream_of(file: &File) -> Result<&Handle> {
-    file.ops().host_stream()?.ok_or(Errno::ENOLCK)
+enum Table<'a> {
+    Host(&'a Handle),
+    Leader(FileId, Cell),
+}
+
+fn identity(task: &Task, file: &File) -> Result<FileId> {
+    file.metadata(task).map(|metadata| FileId { device: metadata.device, inode: metadata.inode })
+}
+
+fn table_of<'a>(task: &Task, file: &'a File) -> Result<Table<'a>> {
+    match host::has(Capabilities::LOCKS).then(|| file.ops().host_stream()).transpose()?.flatten() {
+        Some(stream) => Ok(Table::Host(stream)),
+        None => Ok(Table::Leader(identity(task, file)?, file.lock_holder())),
+    }
 }
 
 /// Takes, changes or drops a lock. `EAGAIN` if another is in the way, unless it `waits`.
@@ -17,25 +31,36 @@ pub fn set(task: &Task, file: &File, lock: Lock, waits: bool) -> Result<()> {
     if lock.owner == LockOwner::Process && lock.kind != LockKind::Unlocked {
         task.files.note_lock();
     }
-    let stream = stream_of(file)?;
-    if waits {
-        task.wait_in_host(|| pal().stream_attr_set_by_handle(stream, &Change::LockWaiting(lock))).map(drop)
-    } else {
-        host::change(stream, &Change::Lock(lock)).map(drop)
+    match table_of(task, file)? {
+        Table::Host(stream) if waits => {
+            task.wait_in_host(|| pal().stream_attr_set_by_handle(stream, &Change::LockWaiting(lock))).map(drop)
+        }
+        Table::Host(stream) => host::change(stream, &Change::Lock(lock)).map(drop),
+        Table::Leader(id, holder) => locks::set(task, id, &holder, lock, waits),
     }
 }
 
 /// A lock that is in the way of `lock`, and the process that holds it: 0 for one outside the sandbox.
-pub fn conflict(task: &Task, file: &File, mut lock: Lock) -> Result<Option<(Lock, Pid)>> {
-    let holder = host::query(stream_of(file)?, Query::LockConflict(&mut lock))?;
-    let identify = || coordination::call::<Pid>(task, Call::Identify(holder)).unwrap_or(0);
+pub fn conflict(task: &Task, file: &File, mut lock: Lock) -> Result<Option<(Lock, i32)>> {
+    let holder = match table_of(task, file)? {
+        Table::Host(stream) => host::query(stream, Query::LockConflict(&mut lock))?,
+        Table::Leader(id, holder) => return locks::conflict(task, id, &holder, lock),
+    };
+    let identify = || coordination::call::<Pid>(task, Call::Identify(holder)).unwrap_or(0) as i32;
     Ok((lock.kind != LockKind::Unlocked).then(|| (lock, if holder == 0 { 0 } else { identify() })))
 }
 
 /// Closing any descriptor of a file drops all of the process's record locks on it.
-pub(super) fn drop_process_locks(task: &Task, file: &File) {
-    if file.location().is_some() && !file.flags().contains(OpenFlags::O_PATH) {
-        let unlock = Lock { owner: LockOwner::Process, kind: LockKind::Unlocked, extent: Extent::default() };
-        let _ = set(task, file, unlock, false);
+pub(super) fn drop_process_locks(task: &Task, file: &File) -> Result<()> {
+    if file.flags().contains(OpenFlags::O_PATH) {
+        return Ok(());
     }
+    if locks::holds_any(task) {
+        locks::closed(task, identity(task, file)?);
+    }
+    if host::has(Capabilities::LOCKS) && file.location().is_some() {
+        let unlock = Lock { owner: LockOwner::Process, kind: LockKind::Unlocked, extent: Extent::default() };
+        host::change(file.ops().host_stream()?.ok_or(Errno::ENOLCK)?, &Change::Lock(unlock))?;
+    }
+    Ok(())
 }

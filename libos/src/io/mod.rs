@@ -6,6 +6,7 @@ mod close;
 pub mod copy;
 pub mod counter;
 pub mod epoll;
+mod keeper;
 pub mod lock;
 pub mod pipe;
 pub mod poll;

@@ -2,12 +2,12 @@
 
 use super::epoll::Epoll;
 use super::waiter::{ALWAYS_REPORTED, Slot, Waiter};
-use crate::errno::{Result, ensure};
-use crate::file::{File, Pollable};
+use crate::errno::{Errno, Result, ensure};
+use crate::file::{File, Io, Pollable, mode_in};
 use crate::task::Task;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use pal_abi::{Deadline, Readiness};
+use pal_abi::{Deadline, Readiness, StreamMode};
 
 pub struct Request {
     pub file: Arc<File>,
@@ -43,7 +43,9 @@ impl Request {
                     Pollable::Local(ready, _) => known = ready,
                     _ => waiter.wake_at(0),
                 }
-                ops.next_event().inspect(|time| waiter.wake_at(*time));
+                ops.next_event()
+                    .filter(|_| self.interest.contains(Readiness::READ))
+                    .inspect(|time| waiter.wake_at(*time));
             }
         }
         self.outcome = (known | own_events) & self.interest;
@@ -76,4 +78,23 @@ pub fn wait_until_ready(task: &Task, file: &Arc<File>, interest: Readiness, dead
     wait(task, &mut requests, deadline)?;
     ensure!(!requests[0].outcome.is_empty(), EAGAIN);
     Ok(requests[0].outcome)
+}
+
+/// Makes a transfer on a file that lives in a cell: again after each event, for as long as it gives `EAGAIN` and the
+/// file blocks. `ETIMEDOUT` at the deadline.
+pub(super) fn retry<T>(io: Io<'_>, deadline: Deadline, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let ops = io.file.ops();
+    loop {
+        let mut waiter = Waiter::new(io.task);
+        if let Pollable::Local(_, queue) = ops.pollable(io.task) {
+            waiter.watch_queue(queue);
+        }
+        let blocks =
+            || ops.description().is_some_and(|cell| !mode_in(&cell.last_known()).contains(StreamMode::NONBLOCKING));
+        match attempt() {
+            Err(Errno::EAGAIN) if blocks() => ops.next_event().inspect(|time| waiter.wake_at(*time)),
+            other => return other,
+        };
+        ensure!(waiter.sleep(deadline)?, ETIMEDOUT);
+    }
 }

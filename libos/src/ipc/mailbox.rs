@@ -103,6 +103,10 @@ fn readiness(value: &Value) -> Readiness {
 }
 
 impl FileOps for Mailbox {
+    fn description(&self) -> Option<&Cell> {
+        Some(&self.cell)
+    }
+
     fn metadata(&self, task: &Task, _file: &File) -> Result<Metadata> {
         let Status { ownership, changed, .. } = self.status(task)?;
         let time = Timestamp { seconds: changed as i64, ..Timestamp::default() };

@@ -106,9 +106,6 @@ pub struct View {
 }
 
 impl View {
-    /// The first word of the cell is left to its holders.
-    pub const FLAGS: usize = 0;
-
     /// A slave whose master has closed, or either end once the pty has died with a leader.
     pub(crate) const HUNG_UP: Self = Self {
         readiness: Readiness::READ.union(Readiness::WRITE).union(Readiness::ERROR).union(Readiness::HANG_UP),
@@ -123,9 +120,10 @@ impl View {
         Self { readiness, arrivals, timing: (is_timed != 0).then_some((least, time)) }
     }
 
+    /// The first word is left to the cell's holders.
     pub(crate) fn store(self, value: &mut Value) {
         let timing = self.timing.map_or(0, |(least, time)| u32::from_le_bytes([1, least, time, 0]));
-        *value = [value[Self::FLAGS], self.readiness.bits().into(), self.arrivals, timing.into()];
+        *value = [value[0], self.readiness.bits().into(), self.arrivals, timing.into()];
     }
 }
 

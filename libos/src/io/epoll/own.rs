@@ -165,7 +165,9 @@ impl OwnMembers {
                     return self.examine(epoll, key, touches, waiter, sampler);
                 }
                 Pollable::Local(ready, _) => file.ops().next_event().map_or(Sighting::Notifying(ready), |time| {
-                    waiter.wake_at(time);
+                    if !ready.contains(Readiness::READ) {
+                        waiter.wake_at(time);
+                    }
                     Sighting::Drifting(ready)
                 }),
                 // It has gained a stream since it joined, as a socket does when it connects.

@@ -2,12 +2,13 @@
 
 mod caller;
 mod jobs;
+pub mod pty;
 
 pub use caller::{HostTerminal, open_console};
 
 use super::stream::reply_count;
 use crate::coordination;
-use crate::errno::{Errno, Result, ensure};
+use crate::errno::{Errno, Result};
 use crate::file::{DirFd, File, OpenFlags};
 use crate::fs::{Location, Lookup};
 use crate::guest::GuestPtr;
@@ -15,6 +16,7 @@ use crate::signal::Signal;
 use crate::task::Task;
 use alloc::sync::Arc;
 use libos_protocol::TerminalId;
+use libos_protocol::pty::number_of;
 use linux_raw_sys::general::{CBAUD, CBAUDEX, TCIFLUSH, TCIOFF, TCIOFLUSH, TCION, TCOFLUSH, TCOOFF, TCOON};
 use linux_raw_sys::ioctl::*;
 use pal_abi::{Apply, Queue, TerminalSettings, WindowSize};
@@ -139,8 +141,10 @@ fn change(terminal: &dyn Terminal, task: &Task, request: u32, argument: usize) -
 
 /// Opens `/dev/tty`.
 pub fn open_controlling(task: &Task, flags: OpenFlags, location: &Location) -> Result<Arc<File>> {
-    ensure!(coordination::record(task).terminal == Some(CALLERS), ENXIO);
-    open_console(task, flags, location)
+    match number_of(coordination::record(task).terminal.ok_or(Errno::ENXIO)?) {
+        Some(number) => pty::open_slave(task, number, flags | OpenFlags::O_NOCTTY, location),
+        None => open_console(task, flags, location),
+    }
 }
 
 fn locate(task: &Task, path: &str) -> Result<Location> {

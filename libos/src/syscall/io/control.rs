@@ -32,7 +32,7 @@ pub fn fcntl(task: &Task, fd: Fd, command: u32, Address(argument): Address) -> R
         }
         F_GETFD => task.files.with(fd, |descriptor| descriptor.close_on_exec.into()),
         F_SETFD => set_close_on_exec(task, fd, number & FD_CLOEXEC != 0),
-        F_GETFL => Ok(file.current_flags()?.bits() as usize),
+        F_GETFL => Ok(file.current_flags(task)?.bits() as usize),
         F_DUPFD_QUERY => Ok(alloc::sync::Arc::ptr_eq(&file, &task.files.get_any(Fd(number as i32))?).into()),
         _ if file.flags().contains(OpenFlags::O_PATH) => Err(Errno::EBADF),
         F_SETFL => set_flags(task, &file, OpenFlags::from_bits_retain(number)).map(|()| 0),
@@ -52,7 +52,7 @@ fn set_flags(task: &Task, file: &File, flags: OpenFlags) -> Result<()> {
     if (flags - file.flags()).contains(OpenFlags::O_NOATIME) {
         ensure!(file.metadata(task)?.user == task.credentials.user.files || task.credentials.can(CAP_FOWNER), EPERM);
     }
-    file.set_flags(flags)
+    file.set_flags(task, flags)
 }
 
 fn seals(file: &File, added: Option<u32>) -> Result<usize> {
@@ -141,7 +141,7 @@ fn record_lock(task: &Task, file: &File, command: u32, pointer: GuestPtr<RecordL
             whence: SEEK_SET as u16,
             start: found.extent.offset as i64,
             len: found.extent.len as i64,
-            pid: if found.owner == LockOwner::Process { holder as i32 } else { -1 },
+            pid: if found.owner == LockOwner::Process { holder } else { -1 },
             ..request
         },
     })
@@ -162,9 +162,9 @@ pub fn ioctl(task: &Task, fd: Fd, Address(request): Address, Address(argument): 
     let (file, request) = (task.files.get(fd)?, request as u32);
     let set_flag = |flag| {
         let is_on = GuestPtr::<i32>::new(argument).read()? != 0;
-        let mut flags = file.current_flags()?;
+        let mut flags = file.current_flags(task)?;
         flags.set(flag, is_on);
-        file.set_flags(flags).map(|()| 0)
+        file.set_flags(task, flags).map(|()| 0)
     };
     match request {
         FIOCLEX | FIONCLEX => set_close_on_exec(task, fd, request == FIOCLEX),

@@ -1,0 +1,46 @@
+//! Where a counter or a timer lives, so that it stays shared after fork.
+
+use crate::errno::Result;
+use crate::file::Pollable;
+use crate::ipc::cell::{Cell, Edges, Value};
+use crate::snapshot::{Restorer, Save, Saver};
+use crate::task::Task;
+use pal_abi::{Handle, Readiness};
+
+pub enum Keeper {
+    Host(Handle),
+    /// On a host without [`Capabilities::COUNTERS`](pal_abi::Capabilities::COUNTERS).
+    Cell(Cell),
+}
+
+impl Keeper {
+    pub fn stream(&self) -> Option<&Handle> {
+        if let Self::Host(stream) = self { Some(stream) } else { None }
+    }
+
+    pub fn cell(&self) -> Option<&Cell> {
+        if let Self::Cell(cell) = self { Some(cell) } else { None }
+    }
+
+    /// `edges` and `level` say what a cell's value means.
+    pub fn pollable(&self, task: &Task, edges: Edges, level: impl FnOnce(Value) -> Readiness) -> Pollable<'_> {
+        match self {
+            Self::Host(stream) => Pollable::Host(stream),
+            Self::Cell(cell) => {
+                let (value, queue) = cell.watch(task, edges);
+                Pollable::Local(level(value), queue)
+            }
+        }
+    }
+}
+
+impl Save for Keeper {
+    fn save(&self, out: &mut Saver) -> Result<()> {
+        self.cell().cloned().save(out)?;
+        self.stream().map_or(Ok(()), |stream| stream.save(out))
+    }
+
+    fn restore(input: &mut Restorer) -> Result<Self> {
+        input.restore::<Option<Cell>>()?.map_or_else(|| input.restore().map(Self::Host), |cell| Ok(Self::Cell(cell)))
+    }
+}
