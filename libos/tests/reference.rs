@@ -23,7 +23,8 @@ fn list(calls: impl Iterator<Item = Sysno>) -> String {
 
 fn page() -> String {
     let served = || TABLE.iter().flatten();
-    let mut partial: Vec<_> = served().filter_map(|call| Some(format!("| `{}` | {} |", call.number.name(), call.caveat?))).collect();
+    let mut partial: Vec<_> =
+        served().filter_map(|call| Some(format!("| `{}` | {} |", call.number.name(), call.caveat?))).collect();
     partial.sort();
     let is_absent = |call: &Sysno| TABLE.get(*call as usize).is_none_or(Option::is_none) && !REFUSED.contains(call);
     format!(

@@ -10,6 +10,7 @@ use core::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const X87_AND_SSE: u64 = 3;
+const X87: u64 = 1;
 const SSE: u64 = 2;
 
 const MXCSR: Range<usize> = 24..28;
@@ -17,6 +18,8 @@ const XMM: Range<usize> = 160..416;
 const PRESENT_COMPONENTS: Range<usize> = 512..520;
 const HEADER_REST: Range<usize> = 520..576;
 const DEFAULT_MXCSR: u32 = 0x1f80;
+/// The default control word, a clear status word, and no register in use.
+const CLEAN_X87: [u8; 5] = [0x7f, 0x03, 0, 0, 0];
 
 #[repr(C, align(64))]
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -104,6 +107,14 @@ impl Cpu {
             _ => self.xmm.as_mut_bytes().copy_from_slice(&state.bytes()[XMM]),
         }
         Ok(())
+    }
+
+    /// `saved` is the present state. To a function the vector registers are scratch, so only the rest must be clean.
+    pub fn reset_for_handler(&mut self, saved: &mut ExtendedState) {
+        let x87_is_clean = saved.present() & X87 == 0 || saved.bytes()[..CLEAN_X87.len()] == CLEAN_X87;
+        if !x87_is_clean || saved.mxcsr() != DEFAULT_MXCSR {
+            self.reset_extended_state();
+        }
     }
 
     pub fn reset_extended_state(&mut self) {

@@ -61,6 +61,12 @@ pub fn map_shared_word(file: &Handle) -> Result<&'static AtomicU32> {
     }
 }
 
+pub fn map_stored(store: &Handle, offset: u64, mapping: Mapping) -> Result<()> {
+    in_guest(mapping.range)?;
+    // SAFETY: the range is the guest's.
+    Ok(unsafe { pal().physical_memory_map(store, offset, &mapping) }?)
+}
+
 pub fn move_pages(from: Range, to: Range) -> Result<()> {
     in_guest(from).and(in_guest(to))?;
     // SAFETY: both ranges are the guest's.

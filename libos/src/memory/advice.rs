@@ -39,7 +39,12 @@ impl Space {
                 ensure!(!part.traits.contains(Traits::LOCKED), EINVAL);
                 ensure!(is_private_zeros || !matches!(change, PageChange::MayDiscard), EINVAL);
                 self.undo_patches(part.range);
-                host::change_pages(part.range, change)?;
+                match change {
+                    PageChange::Discard | PageChange::MayDiscard if part.traits.contains(Traits::STORED) => {
+                        host::map_zeroed(part.mapping())?;
+                    }
+                    _ => host::change_pages(part.range, change)?,
+                }
             }
             Advice::Set(traits) => {
                 ensure!(is_private_zeros || !traits.contains(Traits::WIPE_ON_FORK), EINVAL);

@@ -7,7 +7,7 @@ use crate::host;
 use crate::task::{Limits, Task, UNLIMITED};
 use alloc::sync::Arc;
 use linux_raw_sys::general::{RLIMIT_AS, RLIMIT_DATA};
-use pal_abi::{Capabilities, Handle, MapFlags, Mapping, PAGE_SIZE, PageChange, Protection, Range};
+use pal_abi::{Capabilities, Device, Handle, MapFlags, Mapping, PAGE_SIZE, PageChange, Protection, Range, Resize, Uri};
 
 const LARGE_PAGE: usize = 2 << 20;
 /// A stack stays this far from the mapping below it, as on Linux.
@@ -53,6 +53,7 @@ impl<'a> Request<'a> {
             location: file.location().cloned(),
             device: metadata.device,
             inode: metadata.inode,
+            zeros: None,
             open: (self.traits.contains(Traits::SHARED) || !host::has(Capabilities::COPY_ON_WRITE))
                 .then(|| file.clone()),
         };
@@ -67,6 +68,16 @@ impl<'a> Request<'a> {
         };
         Self { placement: Placement::Replacing(range.start), len: range.len(), protection, origin, ..*self }
     }
+}
+
+fn shared_zeros(len: usize) -> Result<Arc<MappedFile>> {
+    let mut mapped = MappedFile::default();
+    if host::has(Capabilities::SHARED_MEMORY) && !host::has(Capabilities::COPY_ON_WRITE) {
+        let file = host::open(&Uri::Device(Device::Memory))?;
+        host::pal().stream_set_length(&file, &Resize::To(len as u64))?;
+        mapped.zeros = Some(file.into());
+    }
+    Ok(Arc::new(mapped))
 }
 
 impl Traits {
@@ -134,15 +145,17 @@ impl Space {
         let mut mapping = region.mapping();
         mapping.flags.set(MapFlags::POPULATE, request.populate || traits.contains(Traits::LOCKED));
         self.undo_patches(range);
-        match (&region.origin, request.stream) {
+        // Shared zeros are an object of their own, which must not merge with its neighbours.
+        let zeros = (traits.contains(Traits::SHARED) && request.stream.is_none()).then(|| shared_zeros(range.len()));
+        let zeros = zeros.transpose()?;
+        if let Some(zeros) = &zeros {
+            region.origin = Origin::File(zeros.clone(), 0);
+        }
+        match (&region.origin, request.stream.or(zeros.as_ref().and_then(|zeros| zeros.zeros.as_deref()))) {
             (Origin::File(_, offset), Some(stream)) => host::map_stream(stream, *offset, mapping),
             _ => host::map_zeroed(mapping),
         }
         .map_err(|error| if error == Errno::EOPNOTSUPP { Errno::ENODEV } else { error })?;
-        if traits.contains(Traits::SHARED) && request.stream.is_none() {
-            // Shared zeros are an object of their own, which must not merge with its neighbours.
-            region.origin = Origin::File(Arc::default(), 0);
-        }
         self.regions.insert(region);
         Ok(range.start)
     }

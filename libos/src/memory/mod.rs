@@ -2,12 +2,14 @@
 
 mod advice;
 mod map;
+mod pages;
 mod regions;
 mod remap;
 mod transfer;
 
 pub use advice::Advice;
 pub use map::{Placement, Request};
+pub use pages::Courier;
 pub use regions::{Label, MappedFile, Origin, Region, Regions, Traits};
 pub use remap::Destination;
 pub use transfer::restore;

@@ -21,6 +21,8 @@ bitflags! {
         const WIPE_ON_FORK = 1 << 6;
         /// It is or was writable. Kept only where a fork must send such pages.
         const WRITTEN = 1 << 7;
+        /// To the host, some of these zeros are a page store: it would discard or extend them as that.
+        const STORED = 1 << 8;
     }
 }
 
@@ -43,6 +45,8 @@ pub struct MappedFile {
     pub inode: u64,
     /// Kept for shared mappings, and where a fork must map the file again. Else libraries hold no handle.
     pub open: Option<Arc<File>>,
+    /// What holds shared zeros, where a fork must map them again.
+    pub zeros: Option<crate::snapshot::Carried>,
 }
 
 #[derive(Clone)]

@@ -40,7 +40,10 @@ impl Space {
         self.undo_patches(new);
         let moved = Region { range: new, ..source.clone() };
         // The host refuses pages that it keeps as several mappings, though they are alike to us.
-        if !host::has(Capabilities::REMAP) || host::move_pages(old, new).is_err() {
+        if !host::has(Capabilities::REMAP)
+            || source.traits.contains(Traits::STORED)
+            || host::move_pages(old, new).is_err()
+        {
             copy_pages(&source, &moved)?;
         }
         self.regions.remove(old);

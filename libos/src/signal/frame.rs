@@ -141,7 +141,7 @@ impl Task {
         Extent::of_this_machine().write_to_prefix(&mut state.bytes()[EXTENT..]).map_err(|_| Errno::EFAULT)?;
         guest::write_bytes(address, state.bytes())?;
         GuestPtr::new(address + ExtendedState::len()).write(&END_MAGIC)?;
-        self.cpu.reset_extended_state();
+        self.cpu.reset_for_handler(state);
         Ok(())
     }
 

@@ -44,10 +44,11 @@ impl Task {
             let mut snapshot = Role::Child.begin()?;
             child(self).save(&membership, &mut snapshot)?;
             snapshot.put(&child_tid)?;
-            let mut space = self.memory.lock();
+            let (courier, mut space) = (memory::Courier::new()?, self.memory.lock());
+            courier.save(&mut snapshot)?;
             space.save(&mut snapshot)?;
             let fresh = boot::start_picoprocess(&snapshot)?;
-            space.send_pages(&fresh.stream)?;
+            space.send_pages(courier, &fresh.stream)?;
             fresh.process
         };
         drop(membership);

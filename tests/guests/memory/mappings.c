@@ -51,8 +51,12 @@ int main(void) {
     CHECK_OK(madvise(wiped, PAGE, MADV_WIPEONFORK));
     CHECK_OK(madvise(left_out, PAGE, MADV_DONTFORK));
     CHECK_OK(mprotect(hidden, PAGE, PROT_NONE));
+    char *large = memset(CHECK_OK(mmap(NULL, 300 * PAGE, RW, ZEROS, -1, 0)), 9, 300 * PAGE);
     pid_t child = CHECK_OK(fork());
     if (child == 0) {
+        CHECK_OK(madvise(large, PAGE, MADV_DONTNEED));
+        char *grown = CHECK_OK(mremap(large + PAGE, 100 * PAGE, 200 * PAGE, MREMAP_MAYMOVE));
+        CHECK(large[0] == 0 && grown[99 * PAGE] == 9 && grown[100 * PAGE] == 0 && large[299 * PAGE] == 9);
         CHECK_ERRNO(mincore(left_out, PAGE, present), ENOMEM);
         CHECK_OK(mprotect(hidden, PAGE, RW));
         CHECK(*wiped == 0 && *hidden == 1 && !strcmp(private, "next") && !strcmp(view, "text"));

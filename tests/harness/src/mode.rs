@@ -13,10 +13,12 @@ pub enum Mode {
     LinuxBasic,
     /// The host acts as one that forbids user namespaces, so the monitor opens files.
     NoNamespaces,
+    /// The host can't copy a picoprocess, so a fork sends a snapshot and a page store.
+    NoCopies,
 }
 
 impl Mode {
-    pub const ALL: [Self; 4] = [Self::Rewrite, Self::Trap, Self::LinuxBasic, Self::NoNamespaces];
+    pub const ALL: [Self; 5] = [Self::Rewrite, Self::Trap, Self::LinuxBasic, Self::NoNamespaces, Self::NoCopies];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -24,6 +26,7 @@ impl Mode {
             Self::Trap => "trap",
             Self::LinuxBasic => "linux-basic",
             Self::NoNamespaces => "no-namespaces",
+            Self::NoCopies => "no-copies",
         }
     }
 
@@ -34,6 +37,7 @@ impl Mode {
             Self::Trap => launcher.args(["--entry", "trap"]),
             Self::LinuxBasic => launcher.args(["--host", "linux-basic"]),
             Self::NoNamespaces => launcher.env("GRAPHENE_DISABLE", "namespaces"),
+            Self::NoCopies => launcher.env("GRAPHENE_DISABLE", "copy-on-write"),
         }
     }
 }

@@ -167,7 +167,7 @@ impl Setup<'_> {
     }
 
     fn capabilities(&self, roots: &Roots) -> Capabilities {
-        let mut capabilities = if self.plan.basic { Capabilities::empty() } else { !Capabilities::SPLIT };
+        let mut capabilities = if self.plan.basic { Capabilities::empty() } else { !self.layers.withheld };
         capabilities.set(Capabilities::GUEST_VIEW, self.has_guest_view(roots));
         capabilities
     }

@@ -1,6 +1,7 @@
 //! Which of the sandbox's layers this host has.
 
 use crate::{Error, Finding, confine, os, view};
+use pal_abi::Capabilities;
 use rustix::process::{WaitId, WaitIdOptions, WaitIdStatus};
 use std::os::fd::AsFd;
 
@@ -14,17 +15,24 @@ const OLDEST_KERNEL: (u32, u32) = (5, 12);
 pub struct Layers {
     pub namespaces: bool,
     pub landlock: bool,
+    /// The optional capabilities not to declare.
+    pub withheld: Capabilities,
 }
 
 impl Layers {
     pub fn wanted() -> Result<Self, Error> {
-        let mut layers = Self { namespaces: true, landlock: true };
+        let mut layers = Self { namespaces: true, landlock: true, withheld: Capabilities::SPLIT };
         for word in std::env::var_os(DISABLE).unwrap_or_default().to_string_lossy().split(',').map(str::trim) {
             match word {
                 "" => {}
                 "namespaces" => layers.namespaces = false,
                 "landlock" => layers.landlock = false,
-                _ => return Err(Error(format!("{DISABLE} names {word:?}; it takes `namespaces` and `landlock`"))),
+                "copy-on-write" => layers.withheld |= Capabilities::COPY_ON_WRITE,
+                "bulk-ipc" => layers.withheld |= Capabilities::BULK_IPC,
+                _ => {
+                    let known = "`namespaces`, `landlock`, `copy-on-write` and `bulk-ipc`";
+                    return Err(Error(format!("{DISABLE} names {word:?}; it takes {known}")));
+                }
             }
         }
         Ok(layers)
