@@ -20,6 +20,7 @@ mod host;
 mod io;
 mod ipc;
 mod memory;
+mod net;
 mod rewrite;
 mod signal;
 mod snapshot;

@@ -49,6 +49,7 @@ kinds! {
     35 => crate::io::terminal::pty::Pty,
 
     // Sockets, from 50.
+    50 => crate::net::SocketFile,
 
     // Message queues and segments, from 70.
     70 => crate::ipc::mailbox::Mailbox,

@@ -88,6 +88,11 @@ pub trait FileOps: Any + Send + Sync {
         None
     }
 
+    /// Of a file that polls as one stream of the host's and writes to another: that other one, for now.
+    fn outlet(&self) -> Option<Arc<Handle>> {
+        None
+    }
+
     fn ioctl(&self, _task: &Task, _file: &File, _request: u32, _argument: usize) -> Result<usize> {
         Err(Errno::ENOTTY)
     }

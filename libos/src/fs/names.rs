@@ -87,11 +87,13 @@ pub fn make_node(lookup: &Lookup<'_>, kind: FileKind, mode: u32) -> Result<()> {
     }
 }
 
-/// Makes the name of a Unix socket.
-pub fn create_socket(task: &Task, path: &[u8]) -> Result<Metadata> {
+/// Makes the name of a Unix socket. While the handle is held, no other file can get its inode.
+pub fn create_socket(task: &Task, path: &[u8]) -> Result<(Metadata, Handle)> {
     let lookup = Lookup::new(task, DirFd::Cwd, path);
     let at = make(&lookup, Create::Socket(permissions_for(task, 0o777)), 0)?;
-    at.file(task)?.ok_or(Errno::ENOENT)?.metadata(task)
+    let socket = at.file(task)?.ok_or(Errno::ENOENT)?;
+    let held = host::open(&Uri::Same(&*socket.host().ok_or(Errno::EPERM)?.stream()?))?;
+    Ok((socket.metadata(task)?, held))
 }
 
 /// Finds the name of a Unix socket that the task may connect to.

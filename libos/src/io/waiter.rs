@@ -17,6 +17,8 @@ struct Watched {
     outcome: Readiness,
     /// The event means nothing once its stream is closed.
     _file: Arc<File>,
+    /// If it is the outlet of the file before it in the list.
+    outlet: Option<Arc<Handle>>,
 }
 
 /// Remembers an event, since a call to PID 1 before the wait would use up the carrier's own wake-up.
@@ -52,9 +54,16 @@ impl<'a> Waiter<'a> {
 
     /// `stream` must belong to `file`.
     pub fn watch_stream(&mut self, file: &Arc<File>, stream: &Handle, interest: Readiness) -> Result<Slot> {
-        let event = pal().stream_get_event(stream, interest)?;
-        self.streams.push(Watched { event, outcome: Readiness::empty(), _file: file.clone() });
-        Ok(Slot(self.streams.len() - 1))
+        let slot = Slot(self.streams.len());
+        let watched = |event, outlet| Watched { event, outcome: Readiness::empty(), _file: file.clone(), outlet };
+        match interest.contains(Readiness::WRITE).then(|| file.ops().outlet()).flatten() {
+            None => self.streams.push(watched(pal().stream_get_event(stream, interest)?, None)),
+            Some(outlet) => self.streams.extend([
+                watched(pal().stream_get_event(stream, interest - Readiness::WRITE)?, None),
+                watched(pal().stream_get_event(&outlet, Readiness::WRITE)?, Some(outlet)),
+            ]),
+        }
+        Ok(slot)
     }
 
     /// An event from now on ends the wait, so look at the queue's file only after this.
@@ -69,7 +78,10 @@ impl<'a> Waiter<'a> {
 
     /// What the last wait or sample found.
     pub fn outcome(&self, slot: Slot) -> Readiness {
-        self.streams[slot.0].outcome
+        // Whatever has happened to an outlet, a write to it wouldn't wait.
+        let has_room =
+            self.streams.get(slot.0 + 1).is_some_and(|next| next.outlet.is_some() && !next.outcome.is_empty());
+        self.streams[slot.0].outcome | if has_room { Readiness::WRITE } else { Readiness::empty() }
     }
 
     fn with_items<T>(&mut self, body: impl FnOnce(&mut [WaitItem<'_>]) -> T) -> T {

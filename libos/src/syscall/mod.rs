@@ -6,6 +6,7 @@ mod dispatch;
 mod fs;
 mod io;
 mod ipc;
+mod net;
 mod stats;
 mod table;
 mod tasks;

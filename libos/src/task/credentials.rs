@@ -30,7 +30,7 @@ impl Ids {
         Self { real: id, effective: id, saved: id, files: id }
     }
 
-    fn holds(self, id: u32) -> bool {
+    pub fn holds(self, id: u32) -> bool {
         [self.real, self.effective, self.saved].contains(&id)
     }
 

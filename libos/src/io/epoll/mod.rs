@@ -42,6 +42,13 @@ pub struct Interest {
     pub data: u64,
 }
 
+impl Interest {
+    /// Whether a second stream must be watched, which a member of the host's set can't have.
+    fn needs_outlet_of(&self, file: &File) -> bool {
+        self.events.contains(Readiness::WRITE) && file.ops().outlet().is_some()
+    }
+}
+
 #[derive(Default)]
 pub struct Epoll {
     host_set: Option<Handle>,
@@ -72,8 +79,9 @@ impl Epoll {
             }
             return self.control_own(action, fd, file, wanted);
         }
+        let is_own = self.own.contains(fd, file) || action == WatchAction::Add && wanted.needs_outlet_of(file);
         match file.ops().pollable(task) {
-            Pollable::Host(stream) if self.host_set.is_some() && !self.own.contains(fd, file) => {
+            Pollable::Host(stream) if self.host_set.is_some() && !is_own => {
                 self.control_host(action, fd, file, stream, wanted)
             }
             _ => self.control_own(action, fd, file, wanted),

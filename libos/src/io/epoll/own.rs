@@ -171,7 +171,7 @@ impl OwnMembers {
                     Sighting::Drifting(ready)
                 }),
                 // It has gained a stream since it joined, as a socket does when it connects.
-                Pollable::Host(stream) if epoll.host_set.is_some() => {
+                Pollable::Host(stream) if epoll.host_set.is_some() && !member.wanted.needs_outlet_of(&file) => {
                     if self.forget(&member) {
                         epoll.control_host(WatchAction::Add, key.fd, &file, stream, member.wanted)?;
                         waiter.wake_at(0);

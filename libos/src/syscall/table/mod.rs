@@ -35,9 +35,10 @@ macro_rules! calls {
 mod files;
 mod io;
 mod ipc;
+mod net;
 mod tasks;
 
-const SECTIONS: &[&[Call]] = &[files::CALLS, io::CALLS, ipc::CALLS, tasks::CALLS];
+const SECTIONS: &[&[Call]] = &[files::CALLS, io::CALLS, ipc::CALLS, net::CALLS, tasks::CALLS];
 
 /// Absent calls that give `EPERM`, as they do in a container, since they would change or spy on the machine.
 pub const REFUSED: &[Sysno] = {

@@ -1,0 +1,76 @@
+//! When a socket's call waits, and for how long.
+
+use super::options::{Options, Setting};
+use super::{MessageFlags, Socket};
+use crate::errno::{Errno, Result, ensure};
+use crate::host::{self, pal};
+use crate::task::Task;
+use pal_abi::{Access, Deadline, Error, Handle, Query, Readiness, StreamMode, Transfer, TransferFlags, WaitItem};
+
+/// The rules for waiting in one call.
+pub struct Blocking<'a> {
+    task: &'a Task,
+    /// The socket's own stream, which holds `O_NONBLOCK` for every process that has the socket.
+    own: &'a Handle,
+    interest: Readiness,
+    refuses: bool,
+    /// From `SO_RCVTIMEO` or `SO_SNDTIMEO`.
+    deadline: Option<Deadline>,
+}
+
+impl<'a> Blocking<'a> {
+    #[inline]
+    pub fn to_receive(task: &'a Task, socket: &'a impl Socket, flags: MessageFlags) -> Self {
+        Self::new(task, socket, Readiness::READ, Setting::ReceiveTimeout, flags)
+    }
+
+    #[inline]
+    pub fn to_send(task: &'a Task, socket: &'a impl Socket, flags: MessageFlags) -> Self {
+        Self::new(task, socket, Readiness::WRITE, Setting::SendTimeout, flags)
+    }
+
+    #[inline]
+    fn new(task: &'a Task, socket: &'a impl Socket, interest: Readiness, limit: Setting, flags: MessageFlags) -> Self {
+        let timeout = socket.options().get(limit);
+        let deadline = (timeout != Options::NO_TIMEOUT).then(|| task.deadline_after(timeout));
+        Self { task, own: socket.stream(), interest, refuses: flags.contains(MessageFlags::MSG_DONTWAIT), deadline }
+    }
+
+    /// Makes a transfer on `stream`. In the common case that is one host call, which does the waiting too.
+    #[inline]
+    pub fn transfer<T>(
+        &self,
+        stream: &Handle,
+        options: TransferFlags,
+        mut call: impl FnMut(&Transfer) -> pal_abi::Result<T>,
+    ) -> Result<T> {
+        if !self.refuses && self.deadline.is_none() && core::ptr::eq(stream, self.own) {
+            return self.task.wait_in_host(|| call(&Transfer::next(options | TransferFlags::INTERRUPTIBLE)));
+        }
+        self.retry(stream, || Ok(call(&Transfer::next(options | TransferFlags::NO_WAIT))?))
+    }
+
+    /// Repeats `attempt`, which never waits, each time that `stream` is ready, until it gives more than `EAGAIN`.
+    pub fn retry<T>(&self, stream: &Handle, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            match attempt() {
+                Err(Errno::EAGAIN) => self.wait(stream)?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn wait(&self, stream: &Handle) -> Result<()> {
+        ensure!(!self.refuses, EAGAIN);
+        let (mut access, mut mode) = (Access::ReadWrite, StreamMode::empty());
+        host::query(self.own, Query::Mode(&mut access, &mut mode))?;
+        ensure!(!mode.contains(StreamMode::NONBLOCKING), EAGAIN);
+        let event = pal().stream_get_event(stream, self.interest)?;
+        match self.task.sleep_on(&mut [WaitItem::new(&event)], self.deadline.unwrap_or(Deadline::NEVER)) {
+            Err(Errno::ETIMEDOUT) => Err(Error::WouldBlock.into()),
+            // signal(7): a call on a socket with a time-out is never restarted.
+            Err(errno) if self.deadline.is_some() => Err(errno.ignoring_sa_restart()),
+            outcome => outcome.map(drop),
+        }
+    }
+}
