@@ -15,6 +15,8 @@ pub const VERSION: &str = concat!("#1 SMP Graphene ", env!("CARGO_PKG_VERSION"))
 pub enum Name {
     Host = 0,
     Domain = 1,
+    /// The `boot_id` of random(4). It is empty until someone sets it.
+    Boot = 2,
 }
 
 impl Name {
@@ -22,6 +24,7 @@ impl Name {
         coordination::with_member(|member| member.value(self as u8).map(Vec::from)).unwrap_or_else(|| match self {
             Self::Host => host::config().hostname.clone(),
             Self::Domain => b"(none)".into(),
+            Self::Boot => Vec::new(),
         })
     }
 

@@ -24,8 +24,10 @@ mod open;
 mod ownership;
 mod path;
 mod permission;
+pub mod proc;
 mod saved;
 pub mod synthetic;
+mod sys;
 mod terminals;
 mod tree;
 mod walk;
@@ -53,14 +55,4 @@ use pal_abi::Metadata;
 /// The metadata of an open file that has a location.
 pub fn metadata_of(task: &Task, file: &File) -> Result<Metadata> {
     file.location().ok_or(Errno::EBADF)?.metadata(task)
-}
-
-pub mod proc {
-    use crate::errno::{Errno, Result};
-    use crate::task::{Pid, Process};
-    use alloc::sync::Arc;
-
-    pub fn answer(_process: &Arc<Process>, _thread: Pid, _question: &[u8]) -> Result<alloc::vec::Vec<u8>> {
-        Err(Errno::ENOSYS)
-    }
 }

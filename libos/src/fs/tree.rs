@@ -2,7 +2,7 @@
 
 use super::host_node::{HostNode, metadata_of_stream};
 use super::synthetic::{EmptyDirectory, Symlink, Synthetic, SyntheticNode};
-use super::{Location, Mount, dev, path};
+use super::{Location, Mount, dev, path, proc, sys};
 use crate::errno::Result;
 use crate::host;
 use crate::time::SECOND;
@@ -153,7 +153,8 @@ impl Point {
             (Role::Symlink(text), ..) => Arc::new(Symlink(text.clone())),
             (Role::MountRoot, Some(root), _) => return Ok(Location::at_point(self, HostNode::root(mount, root)?)),
             (Role::MountRoot, _, MountKind::Dev) => dev::root(),
-            (Role::MountRoot, _, MountKind::Proc) => Arc::new(EmptyDirectory),
+            (Role::MountRoot, _, MountKind::Proc) => proc::root(),
+            (Role::MountRoot, _, MountKind::Sys) => sys::root(),
             (Role::MountRoot, ..) => Arc::new(EmptyDirectory),
             (Role::Way, ..) => match self.directory_of_host() {
                 Some(directory) => return Ok(Location::at_point(self, directory)),

@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAGIC: u32 = 0xa10a_10a1;
 /// Linux's default for `/proc/sys/fs/aio-max-nr`.
-const MAX_EVENTS: u32 = 1 << 16;
+pub const MAX_EVENTS: u32 = 1 << 16;
 
 /// Held while a ring changes.
 static RINGS: Mutex<()> = Mutex::new(());

@@ -13,7 +13,7 @@ use pal_abi::{Change, FileKind, Handle, PipeKind, Query, Uri};
 /// A write of up to this many bytes is never split.
 pub const ATOMIC_WRITE: usize = 4096;
 /// Linux's default for `/proc/sys/fs/pipe-max-size`.
-const MAX_UNPRIVILEGED_CAPACITY: u32 = 1 << 20;
+pub const MAX_UNPRIVILEGED_CAPACITY: u32 = 1 << 20;
 
 /// The reader's end and the writer's.
 pub fn open_pair(flags: OpenFlags) -> Result<[Arc<File>; 2]> {

@@ -13,7 +13,7 @@ pub mod segment;
 pub mod sysv;
 
 pub use direct::Replicas;
-pub use report::{SYSCTLS, report};
+pub use report::report;
 
 use crate::coordination;
 use crate::errno::{Errno, Result, ensure};

@@ -1,28 +1,11 @@
-//! The text of /proc/sysvipc, and of the limits in /proc/sys.
+//! The text of /proc/sysvipc.
 
 use super::sysv;
 use crate::errno::Result;
 use crate::task::Task;
 use alloc::format;
 use alloc::string::String;
-use libos_protocol::ipc::limits::*;
 use libos_protocol::ipc::{Detail, Kind, Ownership, QueueStatus, Segment, Status};
-
-/// A path under /proc/sys, and the numbers in that file.
-pub const SYSCTLS: &[(&str, &[u64])] = &[
-    ("fs/mqueue/msg_default", &[MQ_MSG_MAX as u64]),
-    ("fs/mqueue/msg_max", &[MQ_MSG_MAX as u64]),
-    ("fs/mqueue/msgsize_default", &[MQ_MSGSIZE_MAX as u64]),
-    ("fs/mqueue/msgsize_max", &[MQ_MSGSIZE_MAX as u64]),
-    ("fs/mqueue/queues_max", &[MQ_QUEUES_MAX as u64]),
-    ("kernel/msgmax", &[MSGMAX as u64]),
-    ("kernel/msgmnb", &[MSGMNB as u64]),
-    ("kernel/msgmni", &[MSGMNI as u64]),
-    ("kernel/sem", &[SEMMSL as u64, SEMMNS as u64, SEMOPM as u64, SEMMNI as u64]),
-    ("kernel/shmall", &[SHMMAX]),
-    ("kernel/shmmax", &[SHMMAX]),
-    ("kernel/shmmni", &[SHMMNI as u64]),
-];
 
 /// /proc/sysvipc/sem, msg or shm.
 pub fn report(task: &Task, kind: Kind) -> Result<String> {
