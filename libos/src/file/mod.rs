@@ -5,7 +5,7 @@ mod status;
 mod table;
 mod watch;
 
-pub use status::{OpenFlags, Owner, mode_in};
+pub use status::{OpenFlags, Owner, is_nonblocking};
 pub use table::*;
 pub use watch::Traffic;
 
@@ -115,7 +115,7 @@ pub trait FileOps: Any + Send + Sync {
     }
 
     /// The cell that stands for this open file in PID 1, which holds its locks where the host can't. If there is no
-    /// host's stream, its first word holds the mode.
+    /// host's stream, its first word is 1 for `O_NONBLOCK` and else 0.
     fn description(&self) -> Option<&Cell> {
         None
     }

@@ -42,7 +42,7 @@ impl OpenFlags {
 
     /// A cell for [`FileOps::description`](super::FileOps::description), whose other words are these.
     pub fn new_cell(self, [first, second, third]: [u64; 3]) -> Cell {
-        Cell::new([self.stream_mode().bits().into(), first, second, third])
+        Cell::new([self.contains(Self::O_NONBLOCK).into(), first, second, third])
     }
 
     /// Gives their mode to a stream that has none yet.
@@ -52,9 +52,9 @@ impl OpenFlags {
     }
 }
 
-/// The mode in the value of a file's cell.
-pub fn mode_in(value: &Value) -> StreamMode {
-    StreamMode::from_bits_truncate(value[0] as u32)
+/// What the value of a file's cell says of `O_NONBLOCK`.
+pub fn is_nonblocking(value: &Value) -> bool {
+    value[0] != 0
 }
 
 impl From<StreamMode> for OpenFlags {
@@ -100,7 +100,7 @@ impl File {
         if let Some(stream) = self.ops.host_stream()? {
             host::query(stream, Query::Mode(&mut Access::Locate, &mut mode))?;
         } else if let Some(cell) = self.ops.description() {
-            mode = mode_in(&cell.get(task)?);
+            mode.set(StreamMode::NONBLOCKING, is_nonblocking(&cell.get(task)?));
         }
         let flags = (known - StreamMode::all().into()) | mode.into();
         let _ = self.flags.compare_exchange(known.bits(), flags.bits(), Relaxed, Relaxed);
@@ -112,7 +112,7 @@ impl File {
         if let Some(stream) = self.ops.host_stream()? {
             host::change(stream, &Change::Mode(flags.stream_mode()))?;
         } else if let Some(cell) = self.ops.description() {
-            cell.update(task, |[mode, ..]| Ok(core::mem::replace(mode, flags.stream_mode().bits().into())))?;
+            cell.update(task, |[mode, ..]| Ok(core::mem::replace(mode, flags.contains(OpenFlags::O_NONBLOCK).into())))?;
         }
         self.flags.store(((self.flags() - OpenFlags::CHANGEABLE) | (flags & OpenFlags::CHANGEABLE)).bits(), Relaxed);
         Ok(())

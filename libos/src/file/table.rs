@@ -4,8 +4,10 @@
 
 use super::{File, OpenFlags};
 use crate::errno::{Errno, Result, ensure};
+use crate::fs::Location;
 use crate::sync::Mutex;
 use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -78,6 +80,8 @@ impl Allocation {
 pub struct FdTable {
     chunks: [OnceBox<Vec<Slot>>; CHUNKS],
     allocation: Mutex<Allocation>,
+    /// The files on which its users may have record locks in the host, by device and inode.
+    locked_files: Mutex<BTreeSet<(u64, u64)>>,
     /// Its users have taken a record lock, so closing has more to do.
     may_hold_locks: AtomicBool,
     /// What `/dev/tty` opens on the caller's terminal. It is inherited as descriptors are, but has no number.
@@ -170,8 +174,14 @@ impl FdTable {
         self.may_hold_locks.load(Relaxed)
     }
 
-    pub fn note_lock(&self) {
+    pub fn note_lock(&self, file: &File) {
         self.may_hold_locks.store(true, Relaxed);
+        self.locked_files.lock().extend(file.location().map(Location::identity));
+    }
+
+    /// Gives whether a lock on that file was noted.
+    pub fn forget_locks(&self, file: &File) -> bool {
+        file.location().is_some_and(|location| self.locked_files.lock().remove(&location.identity()))
     }
 
     pub fn callers_terminal(&self) -> Option<Arc<File>> {

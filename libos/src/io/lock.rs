@@ -29,7 +29,7 @@ fn table_of<'a>(task: &Task, file: &'a File) -> Result<Table<'a>> {
 /// Takes, changes or drops a lock. `EAGAIN` if another is in the way, unless it `waits`.
 pub fn set(task: &Task, file: &File, lock: Lock, waits: bool) -> Result<()> {
     if lock.owner == LockOwner::Process && lock.kind != LockKind::Unlocked {
-        task.files.note_lock();
+        task.files.note_lock(file);
     }
     match table_of(task, file)? {
         Table::Host(stream) if waits => {
@@ -58,7 +58,7 @@ pub(super) fn drop_process_locks(task: &Task, file: &File) -> Result<()> {
     if locks::holds_any(task) {
         locks::closed(task, identity(task, file)?);
     }
-    if host::has(Capabilities::LOCKS) && file.location().is_some() {
+    if task.files.forget_locks(file) && host::has(Capabilities::LOCKS) {
         let unlock = Lock { owner: LockOwner::Process, kind: LockKind::Unlocked, extent: Extent::default() };
         host::change(file.ops().host_stream()?.ok_or(Errno::ENOLCK)?, &Change::Lock(unlock))?;
     }

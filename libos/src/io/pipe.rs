@@ -20,14 +20,14 @@ pub fn open_pair(flags: OpenFlags) -> Result<[Arc<File>; 2]> {
     let opened = pal().stream_open(&Uri::PipePair(PipeKind::OneWay))?;
     let end = |handle: Handle, flags: OpenFlags| -> Result<_> {
         flags.apply_to_new(&handle)?;
-        Ok(File::new(Stream { handle, kind: FileKind::Fifo }, flags, None))
+        Ok(File::new(Stream::new(handle, FileKind::Fifo), flags, None))
     };
     Ok([end(opened.stream, flags - OpenFlags::O_DIRECT)?, end(opened.peer, flags | OpenFlags::O_WRONLY)?])
 }
 
 /// The file for a FIFO that the host has opened.
 pub fn fifo(handle: Handle, flags: OpenFlags, location: Location) -> Arc<File> {
-    File::new(Stream { handle, kind: FileKind::Fifo }, flags, Some(location))
+    File::new(Stream::new(handle, FileKind::Fifo), flags, Some(location))
 }
 
 /// One end of a pipe or FIFO.

@@ -3,11 +3,11 @@
 use super::epoll::Epoll;
 use super::waiter::{ALWAYS_REPORTED, Slot, Waiter};
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{File, Io, Pollable, mode_in};
+use crate::file::{File, Io, Pollable, is_nonblocking};
 use crate::task::Task;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use pal_abi::{Deadline, Readiness, StreamMode};
+use pal_abi::{Deadline, Readiness};
 
 pub struct Request {
     pub file: Arc<File>,
@@ -89,8 +89,7 @@ pub(super) fn retry<T>(io: Io<'_>, deadline: Deadline, mut attempt: impl FnMut()
         if let Pollable::Local(_, queue) = ops.pollable(io.task) {
             waiter.watch_queue(queue);
         }
-        let blocks =
-            || ops.description().is_some_and(|cell| !mode_in(&cell.last_known()).contains(StreamMode::NONBLOCKING));
+        let blocks = || ops.description().is_some_and(|cell| !is_nonblocking(&cell.last_known()));
         match attempt() {
             Err(Errno::EAGAIN) if blocks() => ops.next_event().inspect(|time| waiter.wake_at(*time)),
             other => return other,

@@ -1,5 +1,6 @@
 //! Files that are one stream of the host's and no more: pipes, FIFOs and the caller's standard streams.
 
+use super::pipe::ATOMIC_WRITE;
 use super::terminal::HostTerminal;
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{Backing, Descriptor, Fd, File, FileOps, Io, OpenFlags, Pollable};
@@ -13,17 +14,19 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use linux_raw_sys::ioctl::FIONREAD;
 use pal_abi::{
-    Access, Change, Device, FileKind, Flush, Handle, Metadata, Position, Query, Resize, Sink, Source, StreamMode,
-    TerminalSettings, Transfer, TransferFlags, Uri, Whence,
+    Access, Change, Deadline, Device, FileKind, Flush, Handle, Metadata, Position, Query, Readiness, Resize, Sink,
+    Source, StreamMode, TerminalSettings, Transfer, TransferFlags, Uri, Wait, WaitItem, Whence,
 };
 
 pub struct Stream {
     pub(super) handle: Handle,
     pub(super) kind: FileKind,
+    /// The guest opened it by name. The host's mode then belongs to another open file, and is left alone.
+    is_reopened: bool,
 }
 
 saved_by_serde!(FileKind);
-saved_fields!(Stream { handle, kind });
+saved_fields!(Stream { handle, kind, is_reopened });
 
 fn transfer(position: Position) -> Transfer {
     Transfer { position, ..Transfer::next(TransferFlags::INTERRUPTIBLE) }
@@ -72,7 +75,7 @@ fn host_metadata(stream: &Handle) -> Result<Metadata> {
 }
 
 /// A stream that the guest holds and has no path to is its own, whoever made it.
-pub(super) fn owned_metadata(task: &Task, stream: &Handle) -> Result<Metadata> {
+fn owned_metadata(task: &Task, stream: &Handle) -> Result<Metadata> {
     let (user, group) = (task.credentials.user.files, task.credentials.group.files);
     Ok(Metadata { user, group, ..host_metadata(stream)? })
 }
@@ -82,13 +85,49 @@ pub(super) fn reply_count(argument: usize, count: u64) -> Result<usize> {
     GuestPtr::new(argument).write(&(count as i32)).map(|()| 0)
 }
 
+impl Stream {
+    pub(super) fn new(handle: Handle, kind: FileKind) -> Self {
+        Self { handle, kind, is_reopened: false }
+    }
+
+    pub(super) fn reopened(&self) -> Result<Self> {
+        Ok(Self { handle: host::open(&Uri::Same(&self.handle))?, kind: self.kind, is_reopened: true })
+    }
+
+    /// Makes a transfer block as the file's own flags say, whatever the host's mode is.
+    #[cold]
+    fn when_ready(&self, io: Io<'_>, interest: Readiness, transfer: impl Fn() -> Result<usize>) -> Result<usize> {
+        let blocks = !io.file.flags().contains(OpenFlags::O_NONBLOCK);
+        let ready = pal().stream_get_event(&self.handle, interest)?;
+        let wait = Wait { deadline: if blocks { Deadline::NEVER } else { Deadline::NOW }, interruptible: true };
+        let wait =
+            || io.task.wait_in_host(|| pal().objects_wait_any([WaitItem::new(&ready)].as_mut_slice().into(), &wait));
+        if !blocks {
+            return wait().map_err(|_| Errno::EAGAIN).and_then(|_| transfer());
+        }
+        loop {
+            match transfer() {
+                Err(Errno::EAGAIN) => wait()?,
+                other => return other,
+            };
+        }
+    }
+}
+
 impl FileOps for Stream {
     fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
-        read_host(&self.handle, io, buffers)
+        let read = || read_host(&self.handle, io, buffers);
+        if self.is_reopened { self.when_ready(io, Readiness::READ, read) } else { read() }
     }
 
     fn write(&self, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
-        write_host(&self.handle, io, buffers)
+        if !self.is_reopened {
+            return write_host(&self.handle, io, buffers);
+        }
+        // A stream that is ready takes this much without waiting.
+        let most = if io.file.flags().contains(OpenFlags::O_NONBLOCK) { ATOMIC_WRITE } else { usize::MAX };
+        let part: Vec<_> = buffers.part(0, most).collect();
+        self.when_ready(io, Readiness::WRITE, || write_host(&self.handle, io, &part))
     }
 
     fn seek(&self, _task: &Task, whence: Whence, offset: i64) -> Result<u64> {
@@ -137,7 +176,7 @@ impl FileOps for Stream {
     }
 
     fn host_stream(&self) -> Result<Option<&Handle>> {
-        Ok(Some(&self.handle))
+        Ok((!self.is_reopened).then_some(&self.handle))
     }
 }
 
@@ -150,7 +189,7 @@ fn open_standard_stream(task: &Task, number: u32) -> Result<Arc<File>> {
     if kind == FileKind::CharDevice && host::query(&handle, Query::Terminal(&mut TerminalSettings::default())).is_ok() {
         return Ok(HostTerminal::adopt(task, handle, flags));
     }
-    Ok(File::new(Stream { handle, kind }, flags, None))
+    Ok(File::new(Stream::new(handle, kind), flags, None))
 }
 
 /// Gives the first process the caller's descriptors 0, 1 and 2. One that the caller had closed stays closed.
@@ -162,17 +201,16 @@ pub fn open_standard_streams(task: &Task) {
     }
 }
 
-/// Opens `/proc/self/fd/N` for a file with no location. The result shares its mode and cursor with `file`, and has
-/// no access that `file` lacks: the host gave the sandbox this stream, and not what is behind it.
+/// Opens `/proc/self/fd/N` for a file with no location. The result shares its cursor with `file`, and can do nothing
+/// that `file` can't: the host gave the sandbox this stream, and not what is behind it.
 pub fn reopen(task: &Task, file: &Arc<File>, flags: OpenFlags) -> Result<Arc<File>> {
     ensure!(!flags.contains(OpenFlags::O_DIRECTORY), ENOTDIR);
-    let held = file.flags();
-    ensure!((held.can_read() || !flags.can_read()) && (held.can_write() || !flags.can_write()), EACCES);
-    let stream = file.downcast::<Stream>().ok_or(Errno::ENXIO)?;
-    if stream.kind == FileKind::Regular && flags.can_write() && flags.contains(OpenFlags::O_TRUNC) {
+    let (stream, held) = (file.downcast::<Stream>().ok_or(Errno::ENXIO)?, file.flags());
+    let writes = held.can_write() && flags.can_write();
+    ensure!(writes || held.can_read() && flags.can_read(), EACCES);
+    if stream.kind == FileKind::Regular && writes && flags.contains(OpenFlags::O_TRUNC) {
         stream.resize(task, Resize::To(0))?;
         stream.seek(task, Whence::Start, 0)?;
     }
-    let handle = host::open(&Uri::Same(&stream.handle))?;
-    Ok(File::new(Stream { handle, kind: stream.kind }, flags, None))
+    Ok(File::new(stream.reopened()?, flags, None))
 }

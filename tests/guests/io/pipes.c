@@ -40,6 +40,9 @@ static void basics(void) {
     int again = CHECK_OK(open(path, O_RDONLY));
     CHECK_OK(close(ends[0]));
     CHECK_EQ(read(again, big, sizeof big), 8192);
+    CHECK_EQ(fcntl(again, F_GETFL) & O_NONBLOCK, 0);
+    CHECK_OK(fcntl(again, F_SETFL, O_NONBLOCK));
+    CHECK_ERRNO(read(again, big, 1), EAGAIN);
     CHECK_OK(close(again));
     signal(SIGPIPE, count);
     CHECK_ERRNO(write(ends[1], "x", 1), EPIPE);
