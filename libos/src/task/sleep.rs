@@ -143,7 +143,7 @@ impl Task {
         self.thread.set_sleeping(false);
         match outcome {
             Err(Error::TimedOut) => Err(Errno::ETIMEDOUT),
-            Err(Error::Interrupted) => self.check_interrupt(),
+            Err(Error::Interrupted) => self.check_interrupt_asleep(),
             _ => Ok(()),
         }
     }
@@ -162,7 +162,7 @@ impl Task {
         state.swap(AWAKE, SeqCst);
         match outcome {
             Err(Error::TimedOut) if woken => Ok(0),
-            Err(Error::Interrupted) => self.check_interrupt().map(|()| 0),
+            Err(Error::Interrupted) => self.check_interrupt_asleep().map(|()| 0),
             other => Ok(other?),
         }
     }
@@ -180,8 +180,17 @@ impl Task {
                 Err(Error::Preempted) => {}
                 other => return Ok(other?),
             }
-            self.check_interrupt().map_err(|_| unwind)?;
+            self.check_interrupt_asleep().map_err(|_| unwind)?;
         }
+    }
+
+    /// The doorbell may bring a question about this very thread, which to the guest is still asleep.
+    #[cold]
+    fn check_interrupt_asleep(&self) -> Result<()> {
+        self.thread.set_sleeping(true);
+        let outcome = self.check_interrupt();
+        self.thread.set_sleeping(false);
+        outcome
     }
 
     /// Answers the doorbell, and gives [`Errno::RESTART`] if the call must unwind: for a signal, or because the
