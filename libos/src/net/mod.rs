@@ -7,6 +7,7 @@ mod unix;
 
 pub use file::SocketFile;
 pub use options::{DEFAULT_BUFFER, MAX_BUFFER};
+pub use unix::Delivery;
 
 use crate::errno::{Errno, Result, ensure};
 use crate::file::File;

@@ -112,6 +112,8 @@ def another():
     assert os.readlink(there / "exe") == os.path.realpath("/bin/cat") and (there / "cwd").samefile("there")
     assert sorted(os.listdir(there / "fd")) == ["0", "1", "2"] and os.listdir(there / "task") == [there.name]
     assert os.readlink(there / "fd/0") == os.readlink(f"/proc/self/fd/{child.stdin.fileno()}")
+    (there / "fd/1").write_bytes(b"y")
+    assert child.stdout.read(1) == b"y"
     assert os.path.realpath("/bin/cat") in (there / "maps").read_text()
     assert Path("/proc/thread-self/children").read_text() == f"{child.pid} "
     assert subprocess.check_output(["ps", "-o", "ppid=,args=", "-p", there.name], text=True).split() == [

@@ -7,6 +7,7 @@ use crate::errno::{Errno, Result, ensure};
 use crate::file::{Descriptor, Fd, OpenFlags};
 use crate::fs::{Location, Target, path};
 use crate::guest::InBytes;
+use crate::net::Delivery;
 use crate::signal::Action;
 use crate::task::{Limit, Pid, Process, Thread, UNLIMITED};
 use crate::{coordination, host};
@@ -38,6 +39,8 @@ pub enum Question {
     /// Gives a `Vec<u32>`.
     Descriptors,
     Link(Reference),
+    /// Sends the file to this [`Delivery`].
+    File(Fd, [u8; 16]),
     DescriptorInfo(Fd),
     Name,
     Arguments,
@@ -73,6 +76,7 @@ pub fn respond(process: &Process, id: Pid, question: Question, root: &[u8]) -> R
             Target::Location(location) => describe(&location, root),
             Target::File(file) => file.location().map_or_else(|| file.ops().describe(), |at| describe(at, root)),
         }),
+        Question::File(fd, address) => Delivery::send(descriptor(process, fd)?.file, address).map(|()| Vec::new()),
         Question::DescriptorInfo(fd) => {
             let descriptor = descriptor(process, fd)?;
             let stream = descriptor.file.ops().host_stream().ok().flatten();

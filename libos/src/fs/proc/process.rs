@@ -138,7 +138,7 @@ impl Synthetic for Node {
             subject = Subject::find(task, number)?;
             ensure!(subject.pid == self.subject.pid, ENOENT);
         } else {
-            subject.link(task, Reference::Descriptor(Fd(number as i32)))?;
+            subject.check_has(task, Fd(number as i32))?;
         }
         Ok(Arc::new(Self { subject, entry: self.entry.numbered(number) }))
     }

@@ -6,6 +6,7 @@ use crate::coordination::{self, Topic};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::Fd;
 use crate::fs::{Link, Target};
+use crate::net::Delivery;
 use crate::task::{Pid, Task};
 use alloc::format;
 use alloc::string::String;
@@ -101,12 +102,32 @@ impl Subject {
         Ok(self.ask_for(task, Question::Descriptors).map_err(gone_as_missing)?.unwrap_or_default())
     }
 
-    /// The caller's links lead to its very files. Of another picoprocess's files, only the paths are known.
+    fn link_text(&self, task: &Task, reference: Reference) -> Result<Vec<u8>> {
+        self.check_may_inspect(task)?;
+        self.ask(task, Question::Link(reference)).map_err(gone_as_missing)?.ok_or(Errno::ENOENT)
+    }
+
+    /// Another picoprocess's link is a path. A file that has none, and could still be opened, is fetched.
+    fn foreign_link(&self, task: &Task, reference: Reference) -> Result<Link> {
+        let text = self.link_text(task, reference)?;
+        let is_nameless = text.starts_with(b"pipe:") || text.starts_with(b"host:") || text.ends_with(b" (deleted)");
+        let (Reference::Descriptor(fd), true) = (reference, is_nameless) else { return Ok(Link::Text(text)) };
+        let delivery = Delivery::expect()?;
+        self.ask(task, Question::File(fd, delivery.address)).map_err(gone_as_missing)?.ok_or(Errno::ENOENT)?;
+        Ok(Link::Magic(Target::File(delivery.collect()?)))
+    }
+
+    pub fn check_has(&self, task: &Task, fd: Fd) -> Result<()> {
+        if self.is_caller(task) {
+            task.files.with(fd, |_| ()).map_err(|_| Errno::ENOENT)
+        } else {
+            self.link_text(task, Reference::Descriptor(fd)).map(drop)
+        }
+    }
+
     pub fn link(&self, task: &Task, reference: Reference) -> Result<Link> {
         if !self.is_caller(task) {
-            self.check_may_inspect(task)?;
-            let text = self.ask(task, Question::Link(reference)).map_err(gone_as_missing)?;
-            return text.map(Link::Text).ok_or(Errno::ENOENT);
+            return self.foreign_link(task, reference);
         }
         let target = match reference {
             Reference::Executable => task.process.executable.lock().clone().map(Target::Location),

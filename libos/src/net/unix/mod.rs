@@ -8,10 +8,13 @@
 mod address;
 mod bytes;
 mod connection;
+mod courier;
 mod envelope;
 mod messages;
 mod names;
 mod state;
+
+pub use courier::Delivery;
 
 use super::options::{Options, number};
 use super::{Details, Identity, Kind, MessageFlags, Outgoing, Socket};
