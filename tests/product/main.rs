@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod command_line;
+mod deaths;
 mod examples;
 mod image;
 mod launcher;

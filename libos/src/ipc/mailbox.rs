@@ -49,9 +49,7 @@ fn lost(error: Errno) -> Errno {
 }
 
 pub fn open(task: &Task, lookup: MailboxLookup, flags: OpenFlags) -> Result<Arc<File>> {
-    let mut value = Value::default();
-    value[MAILBOX_NONBLOCKING] = flags.contains(OpenFlags::O_NONBLOCK).into();
-    let (cell, name) = (Cell::new(value), lookup.name.clone());
+    let (cell, name) = (flags.new_cell([0; 3]), lookup.name.clone());
     let status = sysv::into_status(ask(task, Request::OpenMailbox(caller(task), lookup, cell.share()))?)?;
     let Detail::Queue(QueueStatus { capacity, max_size, .. }) = status.detail else { return Err(Errno::EIO) };
     Ok(File::new(Mailbox { cell, id: status.id, name, capacity, max_size }, flags, None))
@@ -79,13 +77,9 @@ impl Mailbox {
         }
     }
 
-    /// Gives whether the description had `O_NONBLOCK`, and the number of messages.
-    pub fn set_nonblocking(&self, task: &Task, new: Option<bool>) -> Result<(bool, u64)> {
-        self.cell.update(task, |value| {
-            let old = value[MAILBOX_NONBLOCKING] != 0;
-            value[MAILBOX_NONBLOCKING] = new.unwrap_or(old).into();
-            Ok((old, value[MAILBOX_MESSAGES]))
-        })
+    /// The number of messages, when the description's flags were last read.
+    pub fn last_count(&self) -> u64 {
+        self.cell.last_known()[MAILBOX_MESSAGES]
     }
 
     pub fn notify(&self, task: &Task, notification: Option<Notification>) -> Result<()> {

@@ -14,8 +14,8 @@ pub struct CellId(pub u64);
 /// What a cell holds. The libOS gives it its meaning.
 pub type Value = [u64; 4];
 
-/// In the cell of an open POSIX queue, the word that is 0 unless the description has `O_NONBLOCK`.
-pub const MAILBOX_NONBLOCKING: usize = 0;
+/// In the cell of an open POSIX queue, the word that holds the description's [`pal_abi::StreamMode`].
+pub const MAILBOX_MODE: usize = 0;
 /// The one where the leader keeps the queue's [`pal_abi::Readiness`].
 pub const MAILBOX_READINESS: usize = 1;
 /// The one where it keeps the number of messages.

@@ -23,7 +23,7 @@ mod semaphores;
 mod status;
 
 pub use access::{Caller, Ownership, READ, WRITE};
-pub use cell::{CellId, CellState, MAILBOX_MESSAGES, MAILBOX_NONBLOCKING, MAILBOX_READINESS, Value};
+pub use cell::{CellId, CellState, MAILBOX_MESSAGES, MAILBOX_MODE, MAILBOX_READINESS, Value};
 pub(crate) use locks::LockTable;
 pub use locks::{FileId, Lock, Owner};
 pub(crate) use object::{Body, Object, Progress};

@@ -126,9 +126,12 @@ pub fn mq_getsetattr(task: &Task, fd: Fd, new: GuestPtr<Attributes>, old: GuestP
     ensure!(flags.is_none_or(|flags| flags & !i64::from(O_NONBLOCK) == 0), EINVAL);
     let file = task.files.get(fd)?;
     let queue = mailbox_of(&file)?;
-    let (was_nonblocking, messages) = queue.set_nonblocking(task, flags.map(|flags| flags != 0))?;
+    let (before, messages) = (file.current_flags(task)?, queue.last_count());
+    if let Some(flags) = flags {
+        file.set_flags(task, (before - OpenFlags::O_NONBLOCK) | OpenFlags::from_bits_retain(flags as u32))?;
+    }
     old.write_optional(&Attributes {
-        flags: if was_nonblocking { O_NONBLOCK.into() } else { 0 },
+        flags: (before & OpenFlags::O_NONBLOCK).bits().into(),
         max_messages: queue.capacity as i64,
         max_size: queue.max_size as i64,
         messages: messages as i64,

@@ -5,7 +5,7 @@ use crate::errno::require;
 use crate::wire::Notice;
 use limits::*;
 use linux_raw_sys::general::{CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SYS_RESOURCE, NAME_MAX};
-use pal_abi::Readiness;
+use pal_abi::{Readiness, StreamMode};
 
 const MAX_MAIL: usize = 128;
 /// What Linux charges to `RLIMIT_MSGQUEUE` for each message, beyond its text.
@@ -87,7 +87,7 @@ impl<H: Clone> Leader<H> {
         let id = state.anchor.filter(|id| id.kind == Kind::Mailbox).ok_or(Errno::EBADF)?;
         let mut op = op.clone();
         if let Op::Send { wait, .. } | Op::Receive { wait, .. } = &mut op {
-            *wait &= state.value[MAILBOX_NONBLOCKING] == 0;
+            *wait &= !StreamMode::from_bits_retain(state.value[MAILBOX_MODE] as u32).contains(StreamMode::NONBLOCKING);
         }
         self.perform(origin, &Caller::default(), id, &op)
     }

@@ -1,0 +1,116 @@
+//! Picoprocesses are killed from the host, PID 1 among them.
+
+use super::python;
+use harness::{Mode, Running, Scratch};
+use std::collections::BTreeSet;
+use std::fs;
+
+/// Says `alone`, and then starts PID 1. `step` says a word, and waits for a line.
+const PRELUDE: &str = "
+import ctypes, errno, fcntl, os, select, signal, struct
+libc = ctypes.CDLL(None, use_errno=True)
+def step(word): print(word); input()
+def call(name, *arguments):
+    result = getattr(libc, name)(*arguments)
+    return errno.errorcode[ctypes.get_errno()] if result == -1 else result
+def semop(set, change, flags=0): return call('semop', set, struct.pack('Hhh', 0, change, flags), 1)
+def spawn(body):
+    if not (child := os.fork()): body(); os._exit(0)
+    return child
+UNDO = 0x1000
+step('alone')
+os.waitpid(spawn(int), 0)
+";
+
+fn descendants(root: u32) -> BTreeSet<u32> {
+    let threads = fs::read_dir(format!("/proc/{root}/task")).into_iter().flatten().flatten();
+    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let children: Vec<u32> = lists.collect::<String>().split_whitespace().map(|pid| pid.parse().unwrap()).collect();
+    children.iter().flat_map(|&child| descendants(child)).chain(children.iter().copied()).collect()
+}
+
+/// Lets the program run up to `word`, and gives the one host process that this has added.
+fn newcomer(program: &mut Running, word: &str) -> u32 {
+    let before = descendants(program.id());
+    program.send("\n").expect(word);
+    // A child that has been waited for may take a moment to leave the host.
+    for _ in 0..2000 {
+        if let [one] = descendants(program.id()).difference(&before).collect::<Vec<_>>()[..] {
+            return *one;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    panic!("{word:?} didn't add exactly one process");
+}
+
+fn kill(scratch: &Scratch, pid: u32) {
+    scratch.native("bash").args(["-c", &format!("kill -KILL {pid}")]).run().success();
+}
+
+/// Gives the program, waiting in its first step, and PID 1's ID on the host.
+fn start(scratch: &Scratch, mode: Mode, code: &str) -> (Running, u32) {
+    let mut program = scratch.launcher(mode).args(python(&format!("{PRELUDE}step('led'){code}"))).start();
+    let leader = newcomer(program.expect("alone"), "led");
+    (program, leader)
+}
+
+#[test]
+fn a_killed_child_leaves_nothing_held() {
+    let code = "
+set, lock = libc.semget(0, 1, 0o600), open('/tmp/lock', 'w')
+semop(set, 1)
+child = spawn(lambda: (semop(set, -1, UNDO), fcntl.lockf(lock, fcntl.LOCK_EX), print('held'), signal.pause()))
+semop(set, 0)
+print('after', semop(set, -1), fcntl.lockf(lock, fcntl.LOCK_EX), os.waitpid(child, 0)[1])";
+    for mode in [Mode::Rewrite, Mode::LinuxBasic] {
+        let scratch = Scratch::default();
+        let (mut program, _) = start(&scratch, mode, code);
+        kill(&scratch, newcomer(&mut program, "held"));
+        program.expect("after 0 None 9\n").finish().success();
+    }
+}
+
+#[test]
+fn processes_locks_and_offsets_outlive_the_leader() {
+    let code = "
+log = os.open('/tmp/log', os.O_RDWR | os.O_CREAT)
+ready, go = os.pipe(), os.pipe()
+def holder():
+    fcntl.lockf(log, fcntl.LOCK_EX); os.write(log, b'a'); os.write(ready[1], b'.')
+    os.read(go[0], 1); os.write(log, b'c'); os._exit(7)
+child, sleeper = spawn(holder), spawn(signal.pause)
+os.read(ready[0], 1)
+step('held')
+try: fcntl.lockf(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+except BlockingIOError: os.write(log, b'b')
+os.write(go[1], b'.'); os.kill(sleeper, signal.SIGTERM); fcntl.lockf(log, fcntl.LOCK_EX)
+print([os.waitpid(pid, 0)[1] for pid in (child, sleeper, spawn(int))], os.pread(log, 9, 0))";
+    for mode in [Mode::Rewrite, Mode::LinuxBasic] {
+        let scratch = Scratch::default();
+        let (mut program, leader) = start(&scratch, mode, code);
+        program.send("\n").expect("held");
+        kill(&scratch, leader);
+        program.send("\n").expect("[1792, 15, 0] b'abc'\n").finish().success();
+    }
+}
+
+#[test]
+fn only_objects_in_shared_memory_outlive_the_leader() {
+    let code = "
+set, unused = libc.semget(5, 1, 0o1600), libc.msgget(0, 0o600)
+mailbox = libc.mq_open(b'/box', os.O_RDWR | os.O_CREAT, 0o600, None)
+semop(set, 1)
+holder = spawn(lambda: (semop(set, -1, UNDO), signal.pause()))
+semop(set, 0)
+waiter = spawn(lambda: print('waiter', semop(set, -1)))
+step('held')
+os.kill(holder, signal.SIGKILL); os.waitpid(waiter, 0); select.select([mailbox], [], [])
+print('after', call('semget', 5, 0, 0), call('msgsnd', unused, struct.pack('l', 1), 0, 0), call('mq_send', mailbox, b'', 0, 0))";
+    for (mode, ending) in [(Mode::Rewrite, "waiter 0\nafter 0 EIDRM EIO\n"), (Mode::LinuxBasic, "waiter EIDRM\nafter ENOENT EIDRM EIO\n")] {
+        let scratch = Scratch::default();
+        let (mut program, leader) = start(&scratch, mode, code);
+        program.send("\n").expect("held");
+        kill(&scratch, leader);
+        program.send("\n").expect(ending).finish().success();
+    }
+}
