@@ -4,7 +4,8 @@ use super::cell::{Cell, Value};
 use super::{ask, sysv};
 use crate::coordination;
 use crate::errno::{Errno, Result};
-use crate::file::{File, FileOps, OpenFlags, Pollable};
+use crate::file::{Fd, File, FileOps, OpenFlags, Pollable};
+use crate::net::NetlinkSocket;
 use crate::signal::{self, Info, Signal};
 use crate::snapshot::{saved_by_serde, saved_fields};
 use crate::task::{Pid, Process, Task};
@@ -18,6 +19,9 @@ use serde::{Deserialize, Serialize};
 
 /// The size that `fstat` gives, as on Linux.
 const FILE_SIZE: u64 = 80;
+// A cookie's last byte says why it was sent.
+const NOTIFY_WOKENUP: u8 = 1;
+const NOTIFY_REMOVED: u8 = 2;
 
 /// What is to happen when a message comes to an empty queue.
 #[derive(Serialize, Deserialize)]
@@ -25,6 +29,8 @@ pub enum Notification {
     Nothing,
     /// With its `si_value`.
     Signal(Signal, u64),
+    /// `SIGEV_THREAD`: a cookie for the netlink socket on which a thread of the C library waits.
+    Cookie(Fd, [u8; 32]),
 }
 
 pub struct Mailbox {
@@ -131,12 +137,19 @@ impl FileOps for Mailbox {
 }
 
 /// Acts on an [`IpcEvent::Mail`].
-pub(super) fn deliver(pid: Pid, text: &[u8], sender: Option<Sender>) {
-    if let (Some(process), Ok(Notification::Signal(signal, value)), Some(sender)) =
-        (Process::find(pid), postcard::from_bytes(text), sender)
-    {
-        let mut info = Info::from_process(signal, SI_MESGQ, sender.pid, sender.uid);
-        info.value = value;
-        let _ = signal::send(&process, None, info);
+pub(super) fn deliver(pid: Pid, text: &[u8], sender: Option<Sender>) -> Option<()> {
+    let process = Process::find(pid)?;
+    match postcard::from_bytes(text).ok()? {
+        Notification::Nothing => {}
+        Notification::Signal(signal, value) => {
+            let mut info = Info::from_process(signal, SI_MESGQ, sender?.pid, sender?.uid);
+            info.value = value;
+            signal::send(&process, None, info).ok()?;
+        }
+        Notification::Cookie(socket, mut cookie) => {
+            *cookie.last_mut()? = if sender.is_some() { NOTIFY_WOKENUP } else { NOTIFY_REMOVED };
+            NetlinkSocket::of(&*process.files()?.get(socket).ok()?).ok()?.post(&cookie);
+        }
     }
+    Some(())
 }

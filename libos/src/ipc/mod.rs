@@ -29,7 +29,7 @@ use pal_abi::{Capabilities, Clock, Device, Resize, Uri};
 pub fn handle(event: IpcEvent) {
     match event {
         IpcEvent::Cell { cell, old, new } => cell::changed(cell, &old, &new),
-        IpcEvent::Mail { pid, text, sender } => mailbox::deliver(pid, &text, sender),
+        IpcEvent::Mail { pid, text, sender } => mailbox::deliver(pid, &text, sender).unwrap_or_default(),
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod blocking;
 mod file;
+mod netlink;
 mod options;
 mod unix;
 
 pub use file::SocketFile;
+pub use netlink::NetlinkSocket;
 pub use options::{DEFAULT_BUFFER, MAX_BUFFER};
 pub use unix::Delivery;
 
@@ -89,7 +91,7 @@ pub struct Outgoing<'a> {
 }
 
 /// A socket of any family. An address is the bytes of a `struct sockaddr`, as the guest gave them.
-pub trait Socket: Send + Sync {
+pub trait Socket: core::any::Any + Send + Sync {
     /// Its `AF_*`.
     fn family(&self) -> u32;
 
@@ -152,6 +154,7 @@ impl Save for Box<dyn Socket> {
     fn restore(input: &mut Restorer) -> Result<Self> {
         match input.take()? {
             linux::AF_UNIX => Ok(Box::new(input.restore::<unix::UnixSocket>()?)),
+            linux::AF_NETLINK => Ok(Box::new(input.restore::<NetlinkSocket>()?)),
             _ => Err(Errno::EIO),
         }
     }
@@ -167,6 +170,9 @@ fn check_family(family: u32, kind: u32) -> Result<()> {
 }
 
 pub fn create(family: u32, kind: u32, protocol: u32) -> Result<Box<dyn Socket>> {
+    if family == linux::AF_NETLINK {
+        return Ok(Box::new(NetlinkSocket::new(kind, protocol)?));
+    }
     check_family(family, kind)?;
     Ok(Box::new(unix::UnixSocket::new(unix::kind_of(kind, protocol)?)?))
 }

@@ -4,13 +4,14 @@ use crate::errno::{Errno, Result, ensure};
 use crate::file::{Fd, File, OpenFlags};
 use crate::guest::{GuestPtr, GuestStr, InBytes, OutBytes, PATH_MAX};
 use crate::ipc::mailbox::{self, Mailbox, Notification};
+use crate::net::NetlinkSocket;
 use crate::signal::Signal;
 use crate::syscall::Mode;
 use crate::task::Task;
 use crate::time::Timespec;
 use libos_protocol::ipc::limits::{MQ_MSG_MAX, MQ_MSGSIZE_MAX};
 use libos_protocol::ipc::{MailboxLookup, Message, NewMailbox, READ, WRITE};
-use linux_raw_sys::general::{O_NONBLOCK, RLIMIT_MSGQUEUE, SIGEV_NONE, SIGEV_SIGNAL};
+use linux_raw_sys::general::{O_NONBLOCK, RLIMIT_MSGQUEUE, SIGEV_NONE, SIGEV_SIGNAL, SIGEV_THREAD};
 use pal_abi::{Clock, Deadline};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -115,6 +116,10 @@ pub fn mq_notify(task: &Task, fd: Fd, event: GuestPtr<SignalEvent>) -> Result<()
         SIGEV_NONE => Ok(Notification::Nothing),
         SIGEV_SIGNAL if event.signal == 0 => Ok(Notification::Nothing),
         SIGEV_SIGNAL => Ok(Notification::Signal(Signal::new(event.signal)?, event.value)),
+        SIGEV_THREAD => {
+            let (socket, cookie) = (Fd(event.signal), GuestPtr::new(event.value as usize).read()?);
+            NetlinkSocket::of(&*task.files.get(socket)?).map(|_| Notification::Cookie(socket, cookie))
+        }
         _ => Err(Errno::EINVAL),
     });
     let notification = notification.transpose()?;
