@@ -53,8 +53,8 @@ impl Cursor {
         self.0.update(task, |[offset, ..]| moved(*offset, whence, by, &length).inspect(|new| *offset = *new))
     }
 
-    pub fn prepare_to_share(&self) {
-        self.0.share();
+    pub fn cell(&self) -> &Cell {
+        &self.0
     }
 }
 

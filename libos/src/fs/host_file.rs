@@ -9,6 +9,7 @@ use crate::file::{Backing, File, FileOps, Io, OpenFlags};
 use crate::guest::{GuestPtr, Sinks, Sources};
 use crate::host::{self, pal};
 use crate::io;
+use crate::ipc::cell::Cell;
 use crate::signal::Signal;
 use crate::task::{Task, UNLIMITED};
 use alloc::boxed::Box;
@@ -240,8 +241,12 @@ impl FileOps for HostFile {
         self.stream().map(Some)
     }
 
+    fn description(&self) -> Option<&Cell> {
+        self.cursor.as_ref().map(Cursor::cell)
+    }
+
     fn prepare_to_share(&self, _file: &File) -> Result<()> {
-        self.cursor.iter().for_each(Cursor::prepare_to_share);
+        self.description().map(Cell::share);
         self.stream().map(drop)
     }
 }
