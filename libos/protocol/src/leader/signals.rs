@@ -54,7 +54,8 @@ impl<H: Clone> Leader<H> {
 
     fn signal_group(&mut self, from: Option<&Record>, group: Pid, signal: &Signal) -> Result<()> {
         let records: Vec<Record> = self.table.groups.get(group).filter_map(|pid| self.table.get(pid)).collect();
-        records.iter().map(|to| self.signal_one(from, to, None, signal, true)).fold(Err(Errno::ESRCH), Result::or)
+        // Newest first, as on Linux: the end of a pipeline should get the signal before the end of its input.
+        records.iter().rev().map(|to| self.signal_one(from, to, None, signal, true)).fold(Err(Errno::ESRCH), Result::or)
     }
 
     /// Sends the kernel's signals to whoever is there.
