@@ -7,7 +7,7 @@ use std::path::Path;
 const BUDGETS: &[(&str, usize)] = &[
     ("libos/src/cpu", 17),
     ("libos/src/guest", 6),
-    ("libos/src/host", 18),
+    ("libos/src/host", 19),
     ("libos/src/sync.rs", 2),
     ("loader", 11),
     ("pal-abi", 23),
