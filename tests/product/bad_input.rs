@@ -58,6 +58,7 @@ fn a_missing_program() {
     let scratch = Scratch::default();
     launch(&scratch, "no-such-program").run().refuses(127, "no-such-program: not found");
     launch(&scratch, "./no-such-file").run().refuses(127, "./no-such-file: not found");
+    launch(&scratch, "").arg("").run().refuses(127, "name is empty");
     scratch.write_executable("here", true_with(0, &[]));
     launch(&scratch, "here").run().refuses(127, "write ./here");
 

@@ -43,6 +43,9 @@ fn is_directory(path: &Path, policy: &Policy) -> bool {
 
 fn not_found(name: &str, policy: &Policy) -> (u8, String) {
     let program = policy.program.as_deref().unwrap_or(Path::new(""));
+    if name.is_empty() {
+        return (NOT_FOUND, "the program's name is empty; if a shell variable gives it, set that".into());
+    }
     let advice = if name.contains('/') {
         if program.is_dir() {
             return (NOT_EXECUTABLE, format!("can't run {name}: it is a directory"));
