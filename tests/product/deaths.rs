@@ -106,7 +106,9 @@ waiter = spawn(lambda: print('waiter', semop(set, -1)))
 step('held')
 os.kill(holder, signal.SIGKILL); os.waitpid(waiter, 0); select.select([mailbox], [], [])
 print('after', call('semget', 5, 0, 0), call('msgsnd', unused, struct.pack('l', 1), 0, 0), call('mq_send', mailbox, b'', 0, 0))";
-    for (mode, ending) in [(Mode::Rewrite, "waiter 0\nafter 0 EIDRM EIO\n"), (Mode::LinuxBasic, "waiter EIDRM\nafter ENOENT EIDRM EIO\n")] {
+    for (mode, ending) in
+        [(Mode::Rewrite, "waiter 0\nafter 0 EIDRM EIO\n"), (Mode::LinuxBasic, "waiter EIDRM\nafter ENOENT EIDRM EIO\n")]
+    {
         let scratch = Scratch::default();
         let (mut program, leader) = start(&scratch, mode, code);
         program.send("\n").expect("held");
