@@ -149,7 +149,8 @@ impl Driver {
         let Some(peer) = self.peers.get_mut(&link) else { return };
         let written = peer.outbox.flush(|bytes, handles| stream::try_write(&peer.stream, bytes, handles));
         let awaits_room = written == Err(Error::WouldBlock);
-        if let Some(process) = peer.process.as_ref().filter(|_| peer.must_ring) {
+        // News that rings no doorbell must not pile up here for a member that never asks anything.
+        if let Some(process) = peer.process.as_ref().filter(|_| peer.must_ring || awaits_room) {
             let _ = pal().thread_interrupt(process);
             peer.must_ring = awaits_room;
         }

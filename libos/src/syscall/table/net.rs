@@ -4,7 +4,7 @@ use super::Call;
 use crate::syscall::net::{connection, options, transfer};
 
 pub const CALLS: &[Call] = calls![
-    connection::socket = "AF_UNIX only",
+    connection::socket = "AF_UNIX, and AF_NETLINK for `mq_notify` only",
     connection::socketpair,
     connection::bind,
     connection::listen = "a short backlog admits more connections than it says",
