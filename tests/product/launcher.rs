@@ -37,6 +37,20 @@ fn input_arrives_as_it_is_written() {
 }
 
 #[test]
+fn a_standard_stream_that_is_a_socket_takes_socket_calls() {
+    assert_as_native(
+        r#"python3 -c '
+import socket, subprocess, sys
+here, there = socket.socketpair()
+guest = "import socket; s = socket.socket(fileno=0); s.send(repr(s).encode()); s.shutdown(1); print(s.recv(9))"
+child = subprocess.Popen([*sys.argv[1:], "/usr/bin/python3", "-c", guest], stdin=there)
+print(here.makefile().read(), flush=True)
+here.send(b"after")
+sys.exit(child.wait())' $run"#,
+    );
+}
+
+#[test]
 fn redirected_streams_share_the_callers_offset() {
     assert_as_native("(echo a; $run echo b; echo c) > out; $run echo d >> out; ($run head -n 1; echo -; cat) < out");
 }

@@ -6,6 +6,7 @@ use crate::errno::{Errno, Result, ensure};
 use crate::file::{Backing, Descriptor, Fd, File, FileOps, Io, OpenFlags, Pollable};
 use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
+use crate::net::{self, SocketFile};
 use crate::signal::Signal;
 use crate::snapshot::{saved_by_serde, saved_fields};
 use crate::task::Task;
@@ -131,7 +132,7 @@ impl FileOps for Stream {
     }
 
     fn seek(&self, _task: &Task, whence: Whence, offset: i64) -> Result<u64> {
-        ensure!(!matches!(self.kind, FileKind::Fifo | FileKind::Socket), ESPIPE);
+        ensure!(self.kind != FileKind::Fifo, ESPIPE);
         host::change(&self.handle, &Change::Cursor(whence, offset))
     }
 
@@ -140,17 +141,13 @@ impl FileOps for Stream {
     }
 
     fn describe(&self) -> Vec<u8> {
-        let kind = match self.kind {
-            FileKind::Fifo => "pipe",
-            FileKind::Socket => "socket",
-            _ => "host",
-        };
+        let kind = if self.kind == FileKind::Fifo { "pipe" } else { "host" };
         format!("{kind}:[{}]", host_metadata(&self.handle).unwrap_or_default().inode).into()
     }
 
     fn pollable(&self, _task: &Task) -> Pollable<'_> {
         match self.kind {
-            FileKind::Fifo | FileKind::Socket | FileKind::Other => Pollable::Host(&self.handle),
+            FileKind::Fifo | FileKind::Other => Pollable::Host(&self.handle),
             _ => Pollable::Always,
         }
     }
@@ -186,6 +183,9 @@ fn open_standard_stream(task: &Task, number: u32) -> Result<Arc<File>> {
     host::query(&handle, Query::Mode(&mut access, &mut mode))?;
     let flags = OpenFlags::from(access) | OpenFlags::from(mode);
     let kind = host_metadata(&handle)?.kind;
+    if kind == FileKind::Socket {
+        return SocketFile::open(task, net::adopt(handle), mode.contains(StreamMode::NONBLOCKING));
+    }
     if kind == FileKind::CharDevice && host::query(&handle, Query::Terminal(&mut TerminalSettings::default())).is_ok() {
         return Ok(HostTerminal::adopt(task, handle, flags));
     }

@@ -177,6 +177,12 @@ pub fn create(family: u32, kind: u32, protocol: u32) -> Result<Box<dyn Socket>> 
     Ok(Box::new(unix::UnixSocket::new(unix::kind_of(kind, protocol)?)?))
 }
 
+/// A socket that the caller gave as a standard stream. The host doesn't say of what sort, so it serves as a connected
+/// Unix stream socket.
+pub fn adopt(stream: Handle) -> Box<dyn Socket> {
+    Box::new(unix::UnixSocket::adopt(stream))
+}
+
 pub fn create_pair(task: &Task, family: u32, kind: u32, protocol: u32) -> Result<[Box<dyn Socket>; 2]> {
     check_family(family, kind)?;
     Ok(unix::UnixSocket::pair(task, unix::kind_of(kind, protocol)?)?.map(|socket| Box::new(socket) as _))

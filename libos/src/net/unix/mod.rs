@@ -77,6 +77,10 @@ impl UnixSocket {
         Ok(Self::with(kind, near, State { far: Some(far.into()), ..State::default() }))
     }
 
+    pub fn adopt(near: Handle) -> Self {
+        Self::with(Kind::Stream, near, State { phase: Phase::Connected, ..State::default() })
+    }
+
     pub fn pair(task: &Task, kind: Kind) -> Result<[Self; 2]> {
         let card = Card { identity: effective_identity(task), ..Card::default() };
         let connected = State { phase: Phase::Connected, peer: card, own: card, ..State::default() };
