@@ -94,6 +94,9 @@ def threads():
     Path(f"/proc/self/task/{tid}/comm").write_text("worker")
     status = fields(f"/proc/{tid}/status")
     assert (status["Name"], status["Pid"], status["Tgid"]) == (["worker"], [str(tid)], [str(os.getpid())])
+    while time.process_time() < 0.3:
+        pass
+    assert sum(map(int, stat(f"self/task/{tid}")[14:16])) < 15 < sum(map(int, stat("thread-self")[14:16]))
     assert str(tid) not in os.listdir("/proc") and stat("self")[20] == "2"
     done.set()
     thread.join()

@@ -34,6 +34,8 @@ pub enum Reference {
 pub enum Question {
     /// Gives its [`Live`] state.
     State,
+    /// The same, with the CPU time of the thread alone.
+    ThreadState,
     /// Gives a `Vec<Pid>`.
     Threads,
     /// Gives a `Vec<u32>`.
@@ -70,6 +72,12 @@ pub fn respond(process: &Process, id: Pid, question: Question, root: &[u8]) -> R
     let layout = || process.memory.lock().layout.clone();
     match question {
         Question::State => encode(&state(process, &thread)),
+        Question::ThreadState => {
+            let mut live = state(process, &thread);
+            let time = thread.carrier.with_handle(|handle| host::query(handle, Query::CpuTime));
+            (live.usage.user_time, live.usage.system_time) = (time.unwrap_or(0), 0);
+            encode(&live)
+        }
         Question::Threads => encode(&process.threads().iter().map(|thread| thread.tid).collect::<Vec<_>>()),
         Question::Descriptors => encode(&descriptors(process)),
         Question::Link(reference) => Ok(match target(process, reference)? {

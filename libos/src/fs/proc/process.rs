@@ -60,14 +60,20 @@ const COMMON: &[(&str, Entry)] = &[
     ("root", Pointer(Reference::Root)),
     ("smaps", Private(Question::MapDetails)),
     ("smaps_rollup", Private(Question::MapSummary)),
-    ("stat", Made(|subject, task| Ok(subject.status(task)?.stat()))),
-    ("statm", Made(|subject, task| Ok(subject.status(task)?.statm()))),
-    ("status", Made(|subject, task| Ok(subject.status(task)?.status()))),
+    ("statm", Made(|subject, task| Ok(subject.status(task, Question::State)?.statm()))),
+    ("status", Made(|subject, task| Ok(subject.status(task, Question::State)?.status()))),
     ("uid_map", IDENTITY_MAP),
     ("wchan", Text("0")),
 ];
-const OF_PROCESS: &[(&str, Entry)] = &[("task", Threads), ("timerslack_ns", Private(Question::TimerSlack))];
-const OF_THREAD: &[(&str, Entry)] = &[("children", Made(Subject::children))];
+const OF_PROCESS: &[(&str, Entry)] = &[
+    ("stat", Made(|subject, task| Ok(subject.status(task, Question::State)?.stat()))),
+    ("task", Threads),
+    ("timerslack_ns", Private(Question::TimerSlack)),
+];
+const OF_THREAD: &[(&str, Entry)] = &[
+    ("children", Made(Subject::children)),
+    ("stat", Made(|subject, task| Ok(subject.status(task, Question::ThreadState)?.stat()))),
+];
 
 fn oom_adjustment(subject: &Subject, task: &Task) -> Result<Vec<u8>> {
     Ok(subject.ask(task, Question::OomAdjustment)?.unwrap_or_else(|| b"0\n".into()))

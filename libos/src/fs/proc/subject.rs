@@ -82,8 +82,9 @@ impl Subject {
         Ok(())
     }
 
-    pub fn status(&self, task: &Task) -> Result<Status> {
-        let (live, record) = (self.ask_for(task, Question::State)?, self.record(task)?);
+    /// `question` is one of the two that give a [`Live`].
+    pub fn status(&self, task: &Task, question: Question) -> Result<Status> {
+        let (live, record) = (self.ask_for(task, question)?, self.record(task)?);
         let terminal =
             record.terminal.map(|terminal| coordination::call::<Terminal>(task, Call::DescribeTerminal(terminal)));
         let foreground = terminal.and_then(Result::ok).map(|terminal| terminal.foreground);
