@@ -9,7 +9,7 @@ pub use status::{OpenFlags, Owner, is_nonblocking};
 pub use table::*;
 pub use watch::Traffic;
 
-use crate::errno::{Errno, Result, ensure};
+use crate::errno::{Errno, Result};
 use crate::fs::Location;
 use crate::guest::Sources;
 use crate::ipc::cell::Cell;
@@ -180,9 +180,18 @@ impl File {
         self.ops.metadata(task, self)
     }
 
+    /// Linux looks at the position before the access mode.
+    #[cold]
+    fn refusal(&self, task: &Task, position: Position) -> Errno {
+        let lacks_positions = || self.ops.seek(task, Whence::Current, 0) == Err(Errno::ESPIPE);
+        if position != Position::Next && lacks_positions() { Errno::ESPIPE } else { Errno::EBADF }
+    }
+
     #[inline]
     pub fn read(&self, task: &Task, position: Position, buffers: &[Sink<'_>]) -> Result<usize> {
-        ensure!(self.flags().can_read(), EBADF);
+        if !self.flags().can_read() {
+            return Err(self.refusal(task, position));
+        }
         let outcome = self.ops.read(Io { task, file: self, position }, buffers);
         self.note_read(outcome);
         outcome
@@ -190,7 +199,9 @@ impl File {
 
     #[inline]
     pub fn write(&self, task: &Task, position: Position, buffers: &[Source<'_>]) -> Result<usize> {
-        ensure!(self.flags().can_write(), EBADF);
+        if !self.flags().can_write() {
+            return Err(self.refusal(task, position));
+        }
         let outcome = self.ops.write(Io { task, file: self, position }, buffers);
         self.note_write(outcome, || buffers.total());
         outcome

@@ -10,9 +10,11 @@ use crate::task::Task;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
-use pal_abi::{Deadline, Position, Readiness, Source, Whence};
+use pal_abi::{Deadline, FileKind, Position, Readiness, Source, Whence};
 
 const CHUNK: usize = 128 * 1024;
+/// A socket is writable only while much of its buffer is free.
+const SOCKET_ROOM: usize = 32 * 1024;
 
 /// One side of a copy.
 pub struct End {
@@ -62,6 +64,7 @@ fn wait_for_room(task: &Task, file: &Arc<File>, no_wait: bool) -> Result<usize> 
             Err(Errno::EPIPE)
         }
         Some(pipe) if pipe.unread()? == 0 => pipe.capacity(),
+        None if file.metadata(task)?.kind == FileKind::Socket => Ok(SOCKET_ROOM),
         _ => Ok(ATOMIC_WRITE),
     }
 }

@@ -4,6 +4,7 @@
 #include <linux/aio_abi.h>
 #include <sys/eventfd.h>
 #include <sys/sendfile.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
@@ -52,6 +53,17 @@ static void through_pipes(int source) {
     CHECK(sent > 0 && !memcmp(back, pattern + 1, sent));
 }
 
+static void through_a_socket(void) {
+    int ends[2], pair[2];
+    CHECK(pipe(ends) == 0 && socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+    CHECK_EQ(write(ends[1], pattern, 65536), 65536);
+    for (long left = 65536; left;)
+        left -= CHECK_OK(splice(ends[0], NULL, pair[0], NULL, left, 0));
+    for (long done = 0; done < 65536;)
+        done += CHECK_OK(read(ends[0], back + done, CHECK_OK(splice(pair[1], NULL, ends[1], NULL, 65536, 0))));
+    CHECK(!memcmp(back, pattern, 65536));
+}
+
 static void asynchronously(int source) {
     aio_context_t context = 0;
     eventfd_t count;
@@ -80,5 +92,6 @@ int main(void) {
     CHECK_EQ(pwrite(source, pattern, sizeof pattern, 0), sizeof pattern);
     between_files(source);
     through_pipes(source);
+    through_a_socket();
     asynchronously(source);
 }

@@ -30,6 +30,7 @@ static void basics(void) {
     CHECK_EQ(fcntl(ends[1], F_GETFL), O_WRONLY | O_NONBLOCK);
     CHECK_ERRNO(lseek(ends[0], 0, SEEK_CUR), ESPIPE);
     CHECK_ERRNO(pread(ends[0], big, 1, 0), ESPIPE);
+    CHECK_ERRNO(pwrite(ends[0], big, 1, 0), ESPIPE);
     CHECK_ERRNO(write(ends[0], "x", 1), EBADF);
     CHECK_EQ(fcntl(ends[1], F_SETPIPE_SZ, 5000), 8192);
     CHECK_EQ(write(ends[1], big, sizeof big), 8192);
