@@ -232,3 +232,17 @@ pub fn process_group() -> Option<Pid> {
     // SAFETY: no memory is involved.
     Pid::from_raw(unsafe { libc::getpgrp() })
 }
+
+/// Where in this program's file `data` is, if it comes from there.
+pub fn offset_in_program(data: &'static [u8]) -> Option<u64> {
+    // SAFETY: the auxiliary vector describes the program's headers, which stay mapped.
+    let headers = unsafe {
+        let (table, count) = (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
+        std::slice::from_raw_parts(table as *const libc::Elf64_Phdr, count as usize)
+    };
+    let bias = headers.as_ptr() as u64 - headers.iter().find(|header| header.p_type == libc::PT_PHDR)?.p_vaddr;
+    let address = (data.as_ptr() as u64).checked_sub(bias)?;
+    let mut segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+    let segment = segments.find(|segment| (segment.p_vaddr..segment.p_vaddr + segment.p_filesz).contains(&address))?;
+    Some(address - segment.p_vaddr + segment.p_offset)
+}

@@ -12,7 +12,7 @@ pub struct Plan {
     pub config: Config,
     /// For each mount of `config`, in order: where a `MountKind::Host` comes from.
     pub sources: Vec<Option<MountSource>>,
-    /// The libOS's ELF image.
+    /// The libOS's ELF image. The start is quicker if the program embeds it at a page boundary.
     pub libos: &'static [u8],
     /// Where `--trace` goes.
     pub trace: Option<OwnedFd>,
