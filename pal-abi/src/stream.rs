@@ -133,7 +133,7 @@ bitflags! {
         const INTERRUPTIBLE = 1;
         /// Don't wait, whatever the stream's mode. For two-way pipes.
         const NO_WAIT = 1 << 1;
-        /// Leave what is read in the stream. For two-way pipes.
+        /// Leave what is read in the stream. For pipes; on a one-way pipe it never waits.
         const PEEK = 1 << 2;
         /// Give the whole length of a message, though less fitted. For message pipes.
         const WHOLE_LENGTH = 1 << 3;

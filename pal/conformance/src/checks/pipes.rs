@@ -6,15 +6,18 @@ use core::sync::atomic::Ordering::SeqCst;
 use pal_abi::*;
 
 const NO_WAIT: Transfer = Transfer::next(TransferFlags::NO_WAIT);
+const PEEK: Transfer = Transfer::next(TransferFlags::PEEK);
 
 pub fn one_way() {
     let (reader, writer) = pipe(PipeKind::OneWay);
     assert_eq!(metadata(&reader).kind, FileKind::Fifo);
     assert!(change(&writer, Change::Capacity(100_000)).or_fail() >= 100_000);
     assert!(query(&reader, Query::Capacity).or_fail() >= 100_000);
+    read_with(&reader, &PEEK, 1).fails_with(Error::WouldBlock);
     change(&reader, Change::Mode(StreamMode::NONBLOCKING)).or_fail();
     read(&reader).fails_with(Error::WouldBlock);
     write(&writer, b"abc").or_fail();
+    assert_eq!(read_with(&reader, &PEEK, 2).or_fail(), b"ab");
     assert_eq!(query(&reader, Query::Unread), Ok(3));
     drop(writer);
     assert_eq!([read(&reader).or_fail(), read(&reader).or_fail()], [&b"abc"[..], b""]);
@@ -27,7 +30,7 @@ pub fn two_way() {
     read_with(&far, &NO_WAIT, 9).fails_with(Error::WouldBlock);
     write(&near, b"abc").or_fail();
     assert!(query(&near, Query::Unsent).or_fail() >= 3);
-    assert_eq!(read_with(&far, &Transfer::next(TransferFlags::PEEK), 2).or_fail(), b"ab");
+    assert_eq!(read_with(&far, &PEEK, 2).or_fail(), b"ab");
     change(&near, Change::Shutdown(Readiness::WRITE)).or_fail();
     assert_eq!([read(&far).or_fail(), read(&far).or_fail()], [&b"abc"[..], b""]);
     write(&near, b"x").fails_with(Error::BrokenPipe);

@@ -39,6 +39,9 @@ macro_rules! table {
     };
 }
 
+/// `PIDFD_GET_INFO`, with the first version of its structure, of 64 bytes.
+pub const PIDFD_INFO: u32 = 0xc040_ff0b;
+
 const FCNTLS: &[u32] = &[
     F_SETLK,
     F_SETLKW,
@@ -55,7 +58,7 @@ const FCNTLS: &[u32] = &[
     F_ADD_SEALS,
 ];
 const IOCTLS: &[u32] =
-    &[TCGETS, FIONREAD, TIOCOUTQ, TCSETS, TCSETSW, TCSETSF, TIOCGWINSZ, TIOCSWINSZ, TCFLSH, TCSBRK, TCXONC];
+    &[TCGETS, FIONREAD, TIOCOUTQ, TCSETS, TCSETSW, TCSETSF, TIOCGWINSZ, TIOCSWINSZ, TCFLSH, TCSBRK, TCXONC, PIDFD_INFO];
 const ADVICE: &[u32] =
     &[MADV_DONTNEED, MADV_FREE, MADV_REMOVE, MADV_WILLNEED, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTFORK, MADV_DOFORK];
 const MAP_FLAGS: u32 = MAP_SHARED | MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_POPULATE;
@@ -102,7 +105,7 @@ pub const HOST_CALLS: &[Row] = table! {
     __NR_fsync [] "flushes a file";
     __NR_fdatasync [] "flushes a file's data";
     __NR_flock [] "locks a whole file";
-    __NR_ioctl [OneOf(1, IOCTLS)] "terminal settings and queue lengths; nothing that types or takes a terminal";
+    __NR_ioctl [OneOf(1, IOCTLS)] "terminal settings, queue lengths, a pidfd's ID; nothing that types";
     __NR_pipe2 [Within(1, 0)] "makes a one-way pipe";
     __NR_socketpair [OneOf(0, &[AF_UNIX]), OneOf(1, SOCKET_TYPES)] "makes a two-way pipe, which takes no address";
     __NR_sendmsg [Monitor(0)] "sends a request, on the monitor's socket alone";

@@ -69,6 +69,8 @@ pub enum Request<'a> {
     Published(&'a [u8]),
     /// \[pipe, handles\] Sends the payload and the handles. The flag says that the sender had more than fitted.
     Send(bool),
+    /// \[pipe\] Gives a pipe that holds a copy of what a one-way pipe does, and has no writer.
+    Peek,
     /// \[pipe\] Ends reading, writing or both.
     Shutdown(Readiness),
     /// \[pipe\] The result is the capacity of a two-way pipe, after raising it to this.

@@ -4,7 +4,7 @@ use crate::handle::{self, Kind};
 use crate::{layout, monitor, sandbox, thread};
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use linux_common::allowed::{CLONE_A_PROCESS, INTERRUPT_SIGNAL};
+use linux_common::allowed::{CLONE_A_PROCESS, INTERRUPT_SIGNAL, PIDFD_INFO};
 use linux_common::protocol::{Request, Thread};
 use linux_common::sys::{Errno, Fd, Owned};
 use linux_common::syscall;
@@ -88,7 +88,18 @@ pub fn identity(object: &Handle) -> Result<u64> {
         (Kind::ThisProcess, _) => Ok(id().into()),
         (Kind::Process, content) => Ok(content >> 32),
         (Kind::Thread, _) => thread::id(object).map(u64::from),
-        _ => Ok(monitor::call(&Request::Identity, &[handle::fd(object)?])?.value),
+        _ => identity_of_received(handle::fd(object)?),
+    }
+}
+
+fn identity_of_received(pidfd: Fd) -> Result<u64> {
+    const PROCESS_ID: usize = 5;
+    let mut info = [0u32; 16];
+    // SAFETY: the request holds the size of `info`, and the kernel writes no more.
+    match unsafe { syscall!(__NR_ioctl, pidfd, PIDFD_INFO, &raw mut info) } {
+        Ok(_) => Ok(info[PROCESS_ID].into()),
+        // Before Linux 6.13 only /proc tells.
+        Err(_) => Ok(monitor::call(&Request::Identity, &[pidfd])?.value),
     }
 }
 

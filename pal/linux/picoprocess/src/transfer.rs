@@ -74,11 +74,20 @@ fn read_any(stream: &Handle, how: &Transfer, buffers: &[Sink<'_>]) -> Result<usi
         return Ok(unsafe { syscall!(__NR_getdents64, fd, address, len.min(i32::MAX as usize)) }?);
     }
     if !TransferFlags::INTERRUPTIBLE.contains(how.flags) {
-        return Ok(receive(stream, how, buffers, &mut [])?.bytes);
+        return match receive(stream, how, buffers, &mut []) {
+            Err(Error::BadHandle) if how.flags.contains(TransferFlags::PEEK) => peek_one_way(fd, buffers),
+            result => Ok(result?.bytes),
+        };
     }
     let arguments = arguments![fd, buffers.as_ptr(), buffers.len(), offset(stream, how)?];
     // SAFETY: sinks have the layout of `iovec`s, and hold no Rust value.
     Ok(unsafe { interruptible::call(interruptible, __NR_preadv2, arguments) }?)
+}
+
+/// Only `tee` can, which is too rare for a row of the filter.
+fn peek_one_way(pipe: Fd, buffers: &[Sink<'_>]) -> Result<usize> {
+    let copy = handle::stream(monitor::call(&Request::Peek, &[pipe])?.take_fd()?);
+    read_any(&copy, &Transfer::next(TransferFlags::empty()), buffers)
 }
 
 #[inline(always)]

@@ -114,9 +114,11 @@ impl Setup<'_> {
         };
         // From here on the monitor names any descriptor by its number, as a relative path.
         process::fchdir(own_fds).to("enter /proc/self/fd")?;
+        // It stays open: a Landlock rule is on an inode, and /proc makes a new one for what nothing holds.
+        let fd_info = open(monitor::FD_INFO, OFlags::PATH).to("open /proc/self/fdinfo")?;
         drop_privileges().to("drop privileges")?;
         if let Some(version) = self.layers.landlock_version() {
-            self.enforce_landlock(version, &roots, &standard).to("set up Landlock")?;
+            self.enforce_landlock(version, &roots, &standard, &fd_info).to("set up Landlock")?;
         }
 
         let [requests, guests_requests] = channel::pair().to("make a socket")?;
@@ -172,7 +174,13 @@ impl Setup<'_> {
         capabilities
     }
 
-    fn enforce_landlock(&self, version: usize, roots: &Roots, standard: &[BorrowedFd<'_>]) -> rustix::io::Result<()> {
+    fn enforce_landlock(
+        &self,
+        version: usize,
+        roots: &Roots,
+        standard: &[BorrowedFd<'_>],
+        fd_info: &OwnedFd,
+    ) -> rustix::io::Result<()> {
         let rules = Rules::new(version)?;
         for (mount, root) in self.plan.config.mounts.iter().zip(&roots.mounts) {
             let is_read_only = matches!(mount.kind, MountKind::Host { writable: false, .. });
@@ -185,7 +193,7 @@ impl Setup<'_> {
             let rights = if readable { landlock::READ } else { 0 } | if writable { landlock::WRITE } else { 0 };
             rules.allow(stream, rights | landlock::CONTROL_DEVICE)?;
         }
-        rules.allow(open(monitor::FD_INFO, OFlags::PATH)?, landlock::READ)?;
+        rules.allow(fd_info, landlock::READ)?;
         if let Route::Monitor(scratch) = self.route {
             rules.allow(open(&scratch.path, OFlags::PATH)?, landlock::CHANGE)?;
             rules.allow(open(scratch.path.join(".."), OFlags::PATH)?, landlock::REMOVE_DIRECTORY)?;

@@ -19,6 +19,7 @@ const OWN_CALLS: &[u32] = &[
     // Objects and pipes.
     __NR_eventfd2, __NR_timerfd_create, __NR_timerfd_gettime, __NR_epoll_create1, __NR_memfd_create, __NR_sysinfo,
     __NR_inotify_init1, __NR_inotify_add_watch, __NR_inotify_rm_watch, __NR_shutdown, __NR_getsockopt, __NR_setsockopt,
+    __NR_tee,
     // Its loop and its heap.
     __NR_epoll_pwait, __NR_brk,
 ];

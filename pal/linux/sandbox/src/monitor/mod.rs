@@ -161,6 +161,7 @@ impl<'a> Monitor<'a> {
             (Request::Publish(name), [pipe]) => self.servers.publish(&self.events, name, pipe),
             (Request::Published(name), []) => self.servers.published(name),
             (Request::Send(is_cut), [pipe, handles @ ..]) => pipes::send(pipe, payload, handles, is_cut),
+            (Request::Peek, [pipe]) => pipes::peek(pipe),
             (Request::Shutdown(directions), [pipe]) => pipes::shut_down(pipe, directions),
             (Request::Capacity(bytes), [pipe]) => pipes::capacity(pipe, bytes),
             (Request::Spawn, []) => self.nursery.spawn_fresh(),

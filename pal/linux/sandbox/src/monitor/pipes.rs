@@ -9,6 +9,7 @@ use pal_abi::{PipeKind, Readiness};
 use rustix::event::epoll::{self, EventFlags};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 use rustix::net::{self, Shutdown, SocketType, sockopt};
+use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
@@ -98,6 +99,13 @@ pub fn send(pipe: &OwnedFd, data: &[u8], handles: &[OwnedFd], is_cut: bool) -> R
         return Err(Errno::MSGSIZE);
     }
     channel::send(pipe, [data], handles).map(|len| Reply::value(len as u64))
+}
+
+pub fn peek(pipe: &OwnedFd) -> Result<Reply> {
+    let (capacity, (copy, writer)) = (pipe::fcntl_getpipe_size(pipe)?, pipe::pipe_with(PipeFlags::CLOEXEC)?);
+    // A copy that can't be as large takes what fits.
+    let _ = pipe::fcntl_setpipe_size(&writer, capacity);
+    pipe::tee(pipe, writer, capacity, SpliceFlags::NONBLOCK).map(|_| Reply::fd(copy))
 }
 
 pub fn shut_down(pipe: &OwnedFd, directions: Readiness) -> Result<Reply> {
