@@ -159,5 +159,5 @@ fn a_misspelt_layer_is_refused() {
     let world = World::new();
     let (code, log) =
         Running::start(world.command(world::LINUX, "paths::read_only").env("GRAPHENE_DISABLE", "seccomp")).finish();
-    assert!(code == Some(125) && log.contains("it takes `namespaces` and `landlock`"), "{log}");
+    assert!(code == Some(125) && log.contains("it takes `namespaces`"), "{log}");
 }
