@@ -6,7 +6,7 @@ use super::listing::Listing;
 use super::{Location, ownership};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{Backing, File, FileOps, Io, OpenFlags};
-use crate::guest::{GuestPtr, Sinks, Sources};
+use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
 use crate::io;
 use crate::ipc::cell::Cell;

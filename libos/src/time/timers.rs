@@ -10,6 +10,7 @@ use crate::signal::{self, Info, Signal};
 use crate::sync::Mutex;
 use crate::task::{Limit, Pid, Process, UNLIMITED};
 use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::Entry;
 use linux_raw_sys::general::{RLIMIT_CPU, RLIMIT_SIGPENDING, SI_TIMER};
 use pal_abi::{Change, Clock};
 use serde::{Deserialize, Serialize};
@@ -105,8 +106,8 @@ impl Timers {
         loop {
             let id = self.next_id;
             self.next_id = (id + 1) % i32::MAX as u32;
-            if !self.posix.contains_key(&id) {
-                self.posix.insert(id, make(id)?);
+            if let Entry::Vacant(entry) = self.posix.entry(id) {
+                entry.insert(make(id)?);
                 return Ok(());
             }
         }

@@ -44,12 +44,14 @@ def itself():
     assert (os.readlink("/proc/self/cwd"), os.readlink("/proc/self/root")) == (os.getcwd(), "/")
     assert dict(struct.iter_unpack("2Q", Path("/proc/self/auxv").read_bytes()))[6] == mmap.PAGESIZE
     resource.setrlimit(resource.RLIMIT_NOFILE, (500, 600))
-    assert "Max open files            500                  600                  files     \n" in open("/proc/self/limits")
+    limits = open("/proc/self/limits")
+    assert "Max open files            500                  600                  files     \n" in limits
     Path("/proc/self/comm").write_text("a (long) name that is cut")
     assert stat("self")[2] == "a (long) name t" and Path("/proc/self/comm").read_text() == "a (long) name t\n"
     Path("/proc/self/oom_score_adj").write_text("900\n")
     assert Path("/proc/self/oom_score_adj").read_text() == "900\n"
-    assert not any(os.path.exists(f"/proc/{name}") for name in ("0", f"0{pid}", "4194305", "self/fd/999", "self/task/1"))
+    for absent in "0", f"0{pid}", "4194305", "self/fd/999", "self/task/1":
+        assert not os.path.exists(f"/proc/{absent}")
 
 
 def memory():
