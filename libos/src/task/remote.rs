@@ -7,6 +7,7 @@ use crate::file::MAX_DESCRIPTORS;
 use crate::{host, time};
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
+use libos_protocol::Record;
 use linux_raw_sys::general::*;
 use pal_abi::{Change, CpuSet, Query};
 use serde::de::DeserializeOwned;
@@ -43,7 +44,10 @@ impl Task {
         let id = Pid::try_from(id).map_err(|_| Errno::ESRCH)?;
         let answer = match self.process.thread(if id == 0 { self.thread.tid } else { id }) {
             Some(thread) => perform(&self.process, &thread, &self.credentials, request)?,
-            None => coordination::ask(self, id, Topic::Task, &encode(&(&*self.credentials, request))?)?,
+            None => match coordination::ask(self, id, Topic::Task, &encode(&(&*self.credentials, &request))?) {
+                Err(Errno::ESRCH) => answer_from_record(&coordination::describe(self, id as i32)?, request)?,
+                answer => answer?,
+            },
         };
         postcard::from_bytes(&answer).map_err(|_| Errno::EIO)
     }
@@ -54,6 +58,17 @@ pub fn answer(process: &Process, id: Pid, question: &[u8]) -> Result<Vec<u8>> {
     let (caller, request) = postcard::from_bytes(question).map_err(|_| Errno::EIO)?;
     let thread = process.thread(id).or_else(|| process.find_thread(|_| id == process.pid)).ok_or(Errno::ESRCH)?;
     perform(process, &thread, &caller, request)
+}
+
+/// For PID 1 and zombies, which run no program.
+fn answer_from_record(record: &Record, request: Request) -> Result<Vec<u8>> {
+    let ids = record.profile.credentials;
+    match request {
+        Request::Scheduling => encode(&Scheduling::default()),
+        Request::CpuTime => encode(&record.usage.user_time.saturating_add(record.usage.system_time)),
+        Request::Credentials => encode(&Credentials::new(ids.euid, ids.egid, Vec::new())),
+        _ => Err(Errno::EPERM),
+    }
 }
 
 fn encode(value: &impl Serialize) -> Result<Vec<u8>> {

@@ -112,7 +112,8 @@ impl WaitQueue {
         self.0.lock().by_ticket.values().for_each(|observer| observer.notify(events));
     }
 
-    /// Sleeps until `attempt` gives a value. It is tried first, and again after each event.
+    /// Sleeps until `attempt` gives a value. It is tried first, after each event, and before giving up: a signal may
+    /// have come with the very event, as SIGCHLD does.
     pub fn wait_for<T>(&self, task: &Task, deadline: Deadline, mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
         let mut subscription = None;
         loop {
@@ -121,7 +122,11 @@ impl WaitQueue {
             }
             match subscription {
                 None => subscription = Some(self.subscribe(task.thread.carrier.clone())),
-                Some(_) => task.sleep(deadline)?,
+                Some(_) => {
+                    if let Err(reason) = task.sleep(deadline) {
+                        return attempt().ok_or(reason);
+                    }
+                }
             }
         }
     }

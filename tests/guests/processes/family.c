@@ -1,10 +1,13 @@
 // Waiting, stopping, groups and sessions, orphans and subreapers, and pidfds.
 #include "check.h"
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+
+static void nothing(int signal) {}
 
 static pid_t sleeper(void) {
     pid_t child = CHECK_OK(fork());
@@ -64,6 +67,14 @@ int main(void) {
     }
     CHECK_EXITS(child, 1);
     CHECK_KILLED(-1, SIGUSR1);
+
+    // The signal that comes with a child's end doesn't interrupt the wait for it.
+    CHECK_OK(sigaction(SIGCHLD, &(struct sigaction){.sa_handler = nothing}, NULL));
+    sigprocmask(SIG_UNBLOCK, &child_signal, NULL);
+    if ((child = CHECK_OK(fork())) == 0)
+        _exit(usleep(20000));
+    CHECK_EQ(wait(NULL), child);
+    CHECK_OK(sched_getscheduler(1));
 
     signal(SIGCHLD, SIG_IGN);
     CHECK_OK(kill(sleeper(), SIGKILL));

@@ -54,9 +54,7 @@ pub fn rt_sigtimedwait(
 ) -> Result<u32> {
     let wanted = SignalSet::read(set, size)?.blockable();
     let deadline = task.deadline_of(timeout)?;
-    let take = || task.take_signal(wanted);
-    // One that the thread doesn't block comes as an interrupt.
-    let info = arrivals().wait_for(task, deadline, take).or_else(|reason| take().ok_or(reason));
+    let info = arrivals().wait_for(task, deadline, || task.take_signal(wanted));
     let info =
         info.map_err(|reason| if reason == Errno::ETIMEDOUT { Errno::EAGAIN } else { reason.ignoring_sa_restart() })?;
     out.write_optional(&info.into())?;
