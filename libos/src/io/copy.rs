@@ -10,11 +10,9 @@ use crate::task::Task;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
-use pal_abi::{Deadline, FileKind, Position, Readiness, Source, Whence};
+use pal_abi::{Deadline, Position, Readiness, Source, Whence};
 
 const CHUNK: usize = 128 * 1024;
-/// A socket is writable only while much of its buffer is free.
-const SOCKET_ROOM: usize = 32 * 1024;
 
 /// One side of a copy.
 pub struct End {
@@ -64,7 +62,6 @@ fn wait_for_room(task: &Task, file: &Arc<File>, no_wait: bool) -> Result<usize> 
             Err(Errno::EPIPE)
         }
         Some(pipe) if pipe.unread()? == 0 => pipe.capacity(),
-        None if file.metadata(task)?.kind == FileKind::Socket => Ok(SOCKET_ROOM),
         _ => Ok(ATOMIC_WRITE),
     }
 }
@@ -91,7 +88,12 @@ pub fn copy(task: &Task, from: &mut End, to: &mut End, len: usize, no_wait: bool
         return copy_from_offset(task, from, to, len, no_wait);
     }
     let Ok(cursor) = from.file.ops().seek(task, Whence::Current, 0) else {
-        return copy_from_stream(task, &from.file, to, len, no_wait);
+        return match (Pipe::of(&from.file), to.file.ops().pollable(task)) {
+            (Some(_), Pollable::Host(_)) if Pipe::of(&to.file).is_none() => {
+                drain_pipe(task, &from.file, to, len, no_wait)
+            }
+            _ => copy_from_stream(task, &from.file, to, len, no_wait),
+        };
     };
     let mut source = End { file: from.file.clone(), position: Position::At(cursor) };
     let done = copy_from_offset(task, &mut source, to, len, no_wait)?;
@@ -128,6 +130,34 @@ fn copy_from_stream(task: &Task, from: &Arc<File>, to: &mut End, len: usize, no_
         to.deliver(task, &chunk[..filled])?;
         Ok((filled, filled == chunk.len()))
     })
+}
+
+/// Waits until the pipe has bytes or no writer, and gives up to `len` of them, which stay in it.
+fn peek(task: &Task, file: &Arc<File>, len: usize, no_wait: bool) -> Result<Vec<u8>> {
+    let pipe = Pipe::of(file).ok_or(Errno::EINVAL)?;
+    loop {
+        wait_until_ready(task, file, Readiness::READ, patience(file, no_wait))?;
+        let mut bytes = vec![0; len.min(pipe.unread()?).max(1)];
+        match pipe.peek(&mut bytes) {
+            // Another reader was quicker.
+            Err(Errno::EAGAIN) => {}
+            found => return found.map(|found| bytes[..found].into()),
+        }
+    }
+}
+
+/// For a target that can't say how much room it has: bytes leave the pipe only once they are written.
+fn drain_pipe(task: &Task, pipe: &Arc<File>, to: &mut End, len: usize, no_wait: bool) -> Result<usize> {
+    let mut bytes = peek(task, pipe, len, no_wait)?;
+    let moved = if bytes.is_empty() { 0 } else { to.write(task, &bytes)? };
+    task.uninterrupted(|| pipe.read(task, Position::Next, &[(&mut bytes[..moved]).into()])).map(|_| moved)
+}
+
+/// tee: copies between two pipes, and leaves the first as it was.
+pub fn duplicate(task: &Task, from: &Arc<File>, to: &mut End, len: usize, no_wait: bool) -> Result<usize> {
+    wait_until_ready(task, from, Readiness::READ, patience(from, no_wait))?;
+    let bytes = peek(task, from, len.min(wait_for_room(task, &to.file, no_wait)?), no_wait)?;
+    to.write(task, &bytes)
 }
 
 /// vmsplice: writes as much as the pipe has room for, and waits only while it has none.

@@ -19,6 +19,7 @@ pub use close::{close, close_all, close_on_exec, release};
 pub use pipe::fifo;
 pub use poll::wait_until_ready;
 pub use stream::{Stream, open_standard_streams, reopen};
+pub use waiter::Few;
 
 use crate::errno::{Errno, Result};
 use crate::file::File;

@@ -8,7 +8,7 @@ use crate::host::{self, pal};
 use crate::task::Task;
 use alloc::sync::Arc;
 use linux_raw_sys::general::CAP_SYS_RESOURCE;
-use pal_abi::{Change, FileKind, Handle, PipeKind, Query, Uri};
+use pal_abi::{Change, FileKind, Handle, PipeKind, Query, Transfer, TransferFlags, Uri};
 
 /// A write of up to this many bytes is never split.
 pub const ATOMIC_WRITE: usize = 4096;
@@ -32,7 +32,7 @@ pub fn fifo(handle: Handle, flags: OpenFlags, location: Location) -> Arc<File> {
 
 /// One end of a pipe or FIFO.
 #[derive(Clone, Copy)]
-pub struct Pipe<'a>(pub(super) &'a Handle);
+pub struct Pipe<'a>(&'a Handle);
 
 impl<'a> Pipe<'a> {
     pub fn of(file: &'a File) -> Option<Self> {
@@ -45,6 +45,11 @@ impl<'a> Pipe<'a> {
 
     pub fn unread(self) -> Result<usize> {
         host::query(self.0, Query::Unread).map(|bytes| bytes as usize)
+    }
+
+    /// Reads without taking, or waiting.
+    pub(super) fn peek(self, buffer: &mut [u8]) -> Result<usize> {
+        Ok(pal().stream_read(self.0, &Transfer::next(TransferFlags::PEEK), [buffer.into()].as_slice().into())?)
     }
 
     /// Gives the new capacity, which may be more than was asked for.

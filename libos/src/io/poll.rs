@@ -1,12 +1,11 @@
 //! Waiting for any of a list of files: the heart of poll and select.
 
 use super::epoll::Epoll;
-use super::waiter::{ALWAYS_REPORTED, Slot, Waiter};
+use super::waiter::{ALWAYS_REPORTED, Few, Slot, Waiter};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{File, Io, Pollable, is_nonblocking};
 use crate::task::Task;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use pal_abi::{Deadline, Readiness};
 
 pub struct Request {
@@ -59,7 +58,7 @@ pub fn wait(task: &Task, requests: &mut [Request], deadline: Deadline) -> Result
     loop {
         let mut waiter = Waiter::new(task);
         let slots = requests.iter_mut().map(|request| request.enlist(&mut waiter, deadline != Deadline::NOW));
-        let slots: Vec<_> = slots.collect::<Result<_>>()?;
+        let slots: Few<_> = slots.collect::<Result<_>>()?;
         let goes_on = if any_ready(requests) { waiter.sample().map(|()| false) } else { waiter.sleep(deadline) }?;
         for (request, slot) in requests.iter_mut().zip(slots) {
             let found = slot.map_or(Readiness::empty(), |slot| waiter.outcome(slot));

@@ -12,6 +12,9 @@ use pal_abi::{Clock, Deadline, Error, Handle, Readiness, Wait, WaitItem};
 /// What is reported whether it was asked for or not.
 pub const ALWAYS_REPORTED: Readiness = Readiness::ERROR.union(Readiness::HANG_UP);
 
+/// A list with an item for each file of a wait. Most waits are for few, and then allocate nothing.
+pub type Few<T> = smallvec::SmallVec<[T; 4]>;
+
 struct Watched {
     event: Handle,
     outcome: Readiness,
@@ -36,7 +39,7 @@ impl Observer for Bell {
 
 pub struct Waiter<'a> {
     pub task: &'a Task,
-    streams: Vec<Watched>,
+    streams: Few<Watched>,
     bell: Option<Arc<Bell>>,
     subscriptions: Vec<Subscription>,
     /// When to look again, on the monotonic clock, though nothing has happened.
@@ -49,7 +52,7 @@ pub struct Slot(usize);
 
 impl<'a> Waiter<'a> {
     pub fn new(task: &'a Task) -> Self {
-        Self { task, streams: Vec::new(), bell: None, subscriptions: Vec::new(), alarm: u64::MAX }
+        Self { task, streams: Few::new(), bell: None, subscriptions: Vec::new(), alarm: u64::MAX }
     }
 
     /// `stream` must belong to `file`.
@@ -85,7 +88,7 @@ impl<'a> Waiter<'a> {
     }
 
     fn with_items<T>(&mut self, body: impl FnOnce(&mut [WaitItem<'_>]) -> T) -> T {
-        let (mut items, outcomes): (Vec<_>, Vec<_>) =
+        let (mut items, outcomes): (Few<_>, Few<_>) =
             self.streams.iter_mut().map(|stream| (WaitItem::new(&stream.event), &mut stream.outcome)).unzip();
         let value = body(&mut items);
         outcomes.into_iter().zip(&items).for_each(|(outcome, item)| *outcome = item.outcome);

@@ -49,6 +49,10 @@ static void through_pipes(int source) {
     check_holds(target, 0, sizeof pattern);
 
     long sent = CHECK_OK(vmsplice(first[1], &(struct iovec){pattern + 1, sizeof pattern - 1}, 1, 0));
+    CHECK_ERRNO(tee(first[0], first[1], 1, 0), EINVAL);
+    CHECK_ERRNO(tee(second[0], first[1], 1, SPLICE_F_NONBLOCK), EAGAIN);
+    CHECK_EQ(tee(first[0], second[1], 1000, 0), 1000);
+    CHECK(read(second[0], back, sizeof back) == 1000 && !memcmp(back, pattern + 1, 1000));
     CHECK_EQ(vmsplice(first[0], &(struct iovec){back, sizeof back}, 1, 0), sent);
     CHECK(sent > 0 && !memcmp(back, pattern + 1, sent));
 }

@@ -5,12 +5,12 @@ use crate::errno::{Errno, Result, ensure};
 use crate::file::Fd;
 use crate::guest::GuestPtr;
 use crate::host;
+use crate::io::Few;
 use crate::io::poll::{Request, wait};
 use crate::signal::SignalSet;
 use crate::task::Task;
 use crate::time::{MILLISECOND, SECOND, SplitTime, Timespec, Timeval};
 use alloc::vec;
-use alloc::vec::Vec;
 use linux_raw_sys::general::{POLLNVAL, POLLRDNORM, POLLWRNORM};
 use pal_abi::{Clock, Deadline, Readiness};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -78,7 +78,7 @@ pub fn ppoll(
 fn poll_until(task: &Task, pointer: GuestPtr<PollEntry>, count: u32, deadline: Deadline) -> Result<usize> {
     ensure!(u64::from(count) <= descriptor_limit(task), EINVAL);
     let mut entries = pointer.read_array(count as usize)?;
-    let (mut requests, mut asking, mut any_closed) = (Vec::new(), Vec::new(), false);
+    let (mut requests, mut asking, mut any_closed) = (Few::new(), Few::new(), false);
     for entry in &mut entries {
         entry.outcome = 0;
         match task.files.get(Fd(entry.fd)) {
@@ -150,12 +150,12 @@ fn select_until(task: &Task, count: i32, pointers: [GuestPtr<u64>; 3], deadline:
     let read_set = |set: GuestPtr<u64>| if set.is_null() { Ok(vec![0; words]) } else { set.read_array(words) };
     let asked = [read_set(pointers[0])?, read_set(pointers[1])?, read_set(pointers[2])?];
     let sets_of = |fd: usize| asked.each_ref().map(|set| set[fd / 64] >> (fd % 64) & 1 == 1);
-    let numbers: Vec<_> = (0..count).filter(|fd| sets_of(*fd).contains(&true)).collect();
+    let numbers: Few<_> = (0..count).filter(|fd| sets_of(*fd).contains(&true)).collect();
     let request = |fd: &usize| {
         let interest = SELECT_SETS.into_iter().zip(sets_of(*fd)).filter_map(|(events, is_in)| is_in.then_some(events));
         Ok(Request::new(task.files.get_any(Fd(*fd as i32))?, interest.collect()))
     };
-    let mut requests: Vec<_> = numbers.iter().map(request).collect::<Result<_>>()?;
+    let mut requests: Few<_> = numbers.iter().map(request).collect::<Result<_>>()?;
     wait(task, &mut requests, deadline).map_err(Errno::ignoring_sa_restart)?;
     let mut total = 0;
     for (index, pointer) in pointers.into_iter().enumerate().filter(|(_, pointer)| !pointer.is_null()) {

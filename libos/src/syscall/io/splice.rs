@@ -4,7 +4,7 @@ use super::transfer::position;
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{Fd, File, OpenFlags};
 use crate::guest::{GuestPtr, IoVec, MAX_TRANSFER, Sinks};
-use crate::io::copy::{End, copy, fill_pipe};
+use crate::io::copy::{End, copy, duplicate, fill_pipe};
 use crate::io::pipe::Pipe;
 use crate::io::wait_until_ready;
 use crate::syscall::{Flags, linux_flags};
@@ -79,6 +79,17 @@ pub fn splice(
     }
     let done = copy(task, &mut from, &mut to, len.min(MAX_TRANSFER), no_wait)?;
     store_offset(&from, from_offset).and(store_offset(&to, to_offset)).map(|()| done)
+}
+
+pub fn tee(task: &Task, from: Fd, to: Fd, len: usize, flags: SpliceFlags) -> Result<usize> {
+    let no_wait = flags.known()?.contains(SpliceFlags::SPLICE_F_NONBLOCK);
+    if len == 0 {
+        return Ok(0);
+    }
+    let (from, to) = open_ends(task, from, to)?;
+    ensure!(Pipe::of(&from).is_some() && Pipe::of(&to).is_some(), EINVAL);
+    ensure!(identity(&from.metadata(task)?) != identity(&to.metadata(task)?), EINVAL);
+    duplicate(task, &from, &mut End { file: to, position: Position::Next }, len, no_wait)
 }
 
 pub fn vmsplice(task: &Task, fd: Fd, vectors: GuestPtr<IoVec>, count: usize, flags: SpliceFlags) -> Result<usize> {

@@ -51,6 +51,7 @@ pub const CALLS: &[Call] = calls![
     epoll::epoll_pwait2,
     splice::sendfile,
     splice::splice,
+    splice::tee,
     splice::vmsplice,
     splice::copy_file_range,
     aio::io_setup,
