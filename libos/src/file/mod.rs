@@ -1,16 +1,18 @@
 //! Open files, and the descriptors that name them.
 
 mod kinds;
+mod nature;
 mod status;
 mod table;
 mod watch;
 
+pub use nature::Nature;
 pub use status::{OpenFlags, Owner, is_nonblocking};
 pub use table::*;
 pub use watch::Traffic;
 
 use crate::errno::{Errno, Result};
-use crate::fs::Location;
+use crate::fs::{Location, Unexamined};
 use crate::guest::Sources;
 use crate::ipc::cell::Cell;
 use crate::sync::Mutex;
@@ -20,6 +22,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
 use core::sync::atomic::AtomicU32;
+use nature::Knowledge;
 use pal_abi::{Flush, Handle, Metadata, Position, Readiness, Resize, Sink, Source, Whence};
 
 /// One read or write.
@@ -129,9 +132,8 @@ pub trait FileOps: Any + Send + Sync {
 
 /// An open file description: what `dup` and `fork` share.
 pub struct File {
-    ops: Box<dyn FileOps>,
+    knowledge: Knowledge,
     flags: AtomicU32,
-    location: Option<Location>,
     pub owner: Mutex<Owner>,
     watching: watch::Watching,
     /// Stands in for [`FileOps::description`] once a file without one is locked.
@@ -140,24 +142,32 @@ pub struct File {
 
 impl File {
     pub fn new(ops: impl FileOps, flags: OpenFlags, location: Option<Location>) -> Arc<Self> {
-        Self::from_boxed(Box::new(ops), flags, location)
+        Self::of(Nature { ops: Box::new(ops), location }, flags)
     }
 
-    pub fn from_boxed(ops: Box<dyn FileOps>, flags: OpenFlags, location: Option<Location>) -> Arc<Self> {
+    pub fn of(nature: Nature, flags: OpenFlags) -> Arc<Self> {
+        Self::knowing(Knowledge::Known(nature), flags)
+    }
+
+    pub fn unexamined(file: Unexamined, flags: OpenFlags) -> Arc<Self> {
+        Self::knowing(Knowledge::Deferred(file, Default::default()), flags)
+    }
+
+    fn knowing(knowledge: Knowledge, flags: OpenFlags) -> Arc<Self> {
         use OpenFlags as F;
         let kept = flags - (F::O_CREAT | F::O_EXCL | F::O_NOCTTY | F::O_TRUNC | F::O_CLOEXEC);
         Arc::new(Self {
-            ops,
+            knowledge,
             flags: AtomicU32::new(kept.bits()),
-            location,
             owner: Mutex::default(),
             watching: Default::default(),
             spare_description: Mutex::default(),
         })
     }
 
+    #[inline]
     pub fn ops(&self) -> &dyn FileOps {
-        &*self.ops
+        &*self.knowledge.nature().ops
     }
 
     /// The file's own type, if it is `T`.
@@ -168,22 +178,22 @@ impl File {
     /// Whose locks in PID 1's table are this open file's.
     pub fn lock_holder(&self) -> Cell {
         let spare = || self.spare_description.lock().get_or_insert_with(|| Cell::new([0; 4])).clone();
-        self.ops.description().cloned().unwrap_or_else(spare)
+        self.ops().description().cloned().unwrap_or_else(spare)
     }
 
     /// Where in the tree it was opened, unless it is a pipe or the like.
     pub fn location(&self) -> Option<&Location> {
-        self.location.as_ref()
+        self.knowledge.nature().location.as_ref()
     }
 
     pub fn metadata(&self, task: &Task) -> Result<Metadata> {
-        self.ops.metadata(task, self)
+        self.knowledge.first_metadata().map_or_else(|| self.ops().metadata(task, self), Ok)
     }
 
     /// Linux looks at the position before the access mode.
     #[cold]
     fn refusal(&self, task: &Task, position: Position) -> Errno {
-        let lacks_positions = || self.ops.seek(task, Whence::Current, 0) == Err(Errno::ESPIPE);
+        let lacks_positions = || self.ops().seek(task, Whence::Current, 0) == Err(Errno::ESPIPE);
         if position != Position::Next && lacks_positions() { Errno::ESPIPE } else { Errno::EBADF }
     }
 
@@ -192,7 +202,7 @@ impl File {
         if !self.flags().can_read() {
             return Err(self.refusal(task, position));
         }
-        let outcome = self.ops.read(Io { task, file: self, position }, buffers);
+        let outcome = self.ops().read(Io { task, file: self, position }, buffers);
         self.note_read(outcome);
         outcome
     }
@@ -202,7 +212,7 @@ impl File {
         if !self.flags().can_write() {
             return Err(self.refusal(task, position));
         }
-        let outcome = self.ops.write(Io { task, file: self, position }, buffers);
+        let outcome = self.ops().write(Io { task, file: self, position }, buffers);
         self.note_write(outcome, || buffers.total());
         outcome
     }

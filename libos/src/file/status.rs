@@ -97,9 +97,9 @@ impl File {
             return Ok(known);
         }
         let mut mode = known.stream_mode();
-        if let Some(stream) = self.ops.host_stream()? {
+        if let Some(stream) = self.ops().host_stream()? {
             host::query(stream, Query::Mode(&mut Access::Locate, &mut mode))?;
-        } else if let Some(cell) = self.ops.description() {
+        } else if let Some(cell) = self.ops().description() {
             mode.set(StreamMode::NONBLOCKING, is_nonblocking(&cell.get(task)?));
         }
         let flags = (known - StreamMode::all().into()) | mode.into();
@@ -109,9 +109,9 @@ impl File {
 
     /// Takes the [`OpenFlags::CHANGEABLE`] part of `flags`.
     pub fn set_flags(&self, task: &Task, flags: OpenFlags) -> Result<()> {
-        if let Some(stream) = self.ops.host_stream()? {
+        if let Some(stream) = self.ops().host_stream()? {
             host::change(stream, &Change::Mode(flags.stream_mode()))?;
-        } else if let Some(cell) = self.ops.description() {
+        } else if let Some(cell) = self.ops().description() {
             cell.update(task, |[mode, ..]| Ok(core::mem::replace(mode, flags.contains(OpenFlags::O_NONBLOCK).into())))?;
         }
         self.flags.store(((self.flags() - OpenFlags::CHANGEABLE) | (flags & OpenFlags::CHANGEABLE)).bits(), Relaxed);

@@ -8,7 +8,7 @@ use super::{Target, open};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::OpenFlags;
 use crate::host;
-use crate::task::{Credentials, Task};
+use crate::task::Task;
 use linux_raw_sys::general::{self as linux, CAP_CHOWN, CAP_FSETID, S_ISGID};
 use pal_abi::{Change, FileKind, FileSystemInfo, Handle, Metadata, NewTime, Resize};
 
@@ -22,24 +22,6 @@ impl Target {
             }
             Err(file) => apply(file.ops().host_stream()?.ok_or(Errno::EPERM)?),
         }
-    }
-
-    /// access(2).
-    pub fn check_access(&self, task: &Task, user: &Credentials, want: Want) -> Result<()> {
-        let file = self.metadata(task)?;
-        permission::check(user, &file, want)?;
-        let Some(location) = self.location() else { return Ok(()) };
-        let is_stored = matches!(file.kind, FileKind::Regular | FileKind::Directory | FileKind::Symlink);
-        ensure!(!want.contains(Want::WRITE) || !is_stored || location.mount().is_writable(), EROFS);
-        // To the host, the guest's root is a stranger to the files of others.
-        if location.host().is_some_and(|node| !node.is_ours()) && user.user.files == 0 {
-            let is_our_group = location.host().is_some_and(|node| node.seen.group == host::start().host_group);
-            ensure!(
-                Want::from_bits_truncate(file.permissions >> if is_our_group { 3 } else { 0 }).contains(want),
-                EACCES
-            );
-        }
-        Ok(())
     }
 
     pub fn set_mode(&self, task: &Task, mut mode: u32) -> Result<()> {

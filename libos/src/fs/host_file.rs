@@ -5,7 +5,7 @@ use super::host_node::{HostNode, Regime, Stream, itself, locate, metadata_of_str
 use super::listing::Listing;
 use super::{Location, ownership};
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{Backing, File, FileOps, Io, OpenFlags};
+use crate::file::{Backing, File, FileOps, Io, Nature, OpenFlags};
 use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
 use crate::io;
@@ -91,13 +91,17 @@ pub(super) fn wrap(
     place: impl FnOnce(Stream) -> Location,
 ) -> Result<Arc<File>> {
     if kind == FileKind::Fifo {
-        // A location can outlive its file, and must not keep an end of the FIFO open.
-        let location = place(locate(itself(&handle))?.into());
-        return Ok(io::fifo(handle, flags, location));
+        return Ok(File::of(fifo(handle, place)?, flags));
     }
     let stream = Stream::from(handle);
     let location = place(stream.clone());
     Ok(File::new(HostFile::new(Opening::Done(stream), kind), flags, Some(location)))
+}
+
+pub(super) fn fifo(end: Handle, place: impl FnOnce(Stream) -> Location) -> Result<Nature> {
+    // A location can outlive its file, and must not keep an end of the FIFO open.
+    let location = Some(place(locate(itself(&end))?.into()));
+    Ok(Nature { ops: io::fifo(end), location })
 }
 
 /// Refuses to take a file past `RLIMIT_FSIZE`.

@@ -3,7 +3,7 @@
 use super::listing::{self, Entry};
 use super::node::{Link, Node};
 use super::tree::tree;
-use super::{Location, Mount, cache, host_file, ownership};
+use super::{Location, Mount, cache, host_file, ownership, path};
 use crate::errno::{Errno, Result};
 use crate::file::{File, OpenFlags};
 use crate::guest::PATH_MAX;
@@ -149,7 +149,24 @@ impl HostNode {
     }
 
     pub fn pinned(&self) -> Result<Self> {
-        Self::from_handle(locate(self.place())?, self.regime)
+        Self::from_handle(self.insist(|| locate(self.place()))?, self.regime)
+    }
+
+    /// Whether it holds a handle, and no open file does its reads and writes through that.
+    pub fn only_locates(&self) -> bool {
+        let mut access = Access::Read;
+        let mut ask = |stream| host::query(stream, Query::Mode(&mut access, &mut StreamMode::empty()));
+        self.held().is_some_and(|stream| ask(stream).is_ok()) && access == Access::Locate
+    }
+
+    /// Of a directory: the device and inode of the file at `relative`, if only directories lead there.
+    pub fn identity_at(&self, relative: &[u8]) -> Option<(u64, u64)> {
+        let mut found = None;
+        for name in path::names(relative) {
+            let directory = Some(found.as_ref().unwrap_or(self)).filter(|node| node.kind() == FileKind::Directory)?;
+            found = Some(directory.find_child(name).ok()?);
+        }
+        Some(found.as_ref().unwrap_or(self).identity())
     }
 
     /// The file as the host sees it now.

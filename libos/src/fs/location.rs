@@ -73,8 +73,8 @@ impl Location {
     /// The same file in a form that can be kept: it follows the inode, and shares no stream with an open file.
     pub(super) fn pinned(&self) -> Result<Self> {
         match self.loose_node() {
-            Some(node) => Ok(self.through(node.pinned()?)),
-            None => Ok(self.clone()),
+            Some(node) if !node.only_locates() => Ok(self.through(node.pinned()?)),
+            _ => Ok(self.clone()),
         }
     }
 
@@ -190,10 +190,21 @@ impl Location {
             Some(mount) if node.regime != Regime::Viewed => (mount.root.ok_or(Errno::ENOENT)?, &*mount.path),
             _ => (&host::start().view, &b"/"[..]),
         };
+        if self.is_at_last_path() {
+            return Ok(self.0.path.clone());
+        }
         let mut rest = vec![0; PATH_MAX];
         let found = host::query(&*node.stream()?, Query::PathFrom(top, rest.as_mut_slice().into()));
         let len = found.map_err(|errno| if errno == Errno::ERANGE { Errno::ENAMETOOLONG } else { errno })?;
         Ok(path::join(top_path, rest.get(..len as usize).ok_or(Errno::ENAMETOOLONG)?))
+    }
+
+    /// Whether its last path still leads to it, through no link. That is usual, and quicker to check than to have the
+    /// host find the path.
+    fn is_at_last_path(&self) -> bool {
+        let point = tree().deepest(&self.0.path).0;
+        let top = point.location().ok().and_then(Location::host);
+        top.and_then(|top| top.identity_at(&self.0.path[point.path.len()..])) == Some(self.identity())
     }
 
     pub(super) fn best_path(&self) -> Vec<u8> {

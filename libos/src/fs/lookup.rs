@@ -68,6 +68,11 @@ pub(super) struct Name<'a> {
     pub wants_directory: bool,
 }
 
+#[inline]
+fn host_metadata(place: Place<'_>, _directory: &Location) -> Result<Option<Metadata>> {
+    Ok(Some(metadata_at(&place)?).filter(|found| !is_stand_in(found)))
+}
+
 impl<'a> Lookup<'a> {
     #[inline]
     pub fn new(task: &'a Task, base: DirFd, path: &'a [u8]) -> Self {
@@ -89,11 +94,34 @@ impl<'a> Lookup<'a> {
 
     #[inline]
     pub fn metadata(&self) -> Result<Metadata> {
-        match self.run(|place, _| Ok(Some(metadata_at(&place)?).filter(|found| !is_stand_in(found))))? {
+        match self.run(host_metadata)? {
             Found::Done(metadata) => Ok(ownership::as_seen_by_guest(metadata)),
             Found::Target(target) => target.metadata(self.task),
             Found::Missing(..) => Err(Errno::ENOENT),
         }
+    }
+
+    /// access(2).
+    pub fn check_access(&self, want: Want) -> Result<()> {
+        // Only the file's location can tell whether its mount is writable.
+        let found = match want.contains(Want::WRITE) {
+            true => Found::Target(self.target()?),
+            false => self.run(host_metadata)?,
+        };
+        let target = match found {
+            Found::Done(on_host) => {
+                permission::check(self.user, &ownership::as_seen_by_guest(on_host), want)?;
+                return permission::check_as_host_would(self.user, &on_host, want);
+            }
+            Found::Target(target) => target,
+            Found::Missing(..) => return Err(Errno::ENOENT),
+        };
+        let file = target.metadata(self.task)?;
+        permission::check(self.user, &file, want)?;
+        let Some(location) = target.location() else { return Ok(()) };
+        let is_stored = matches!(file.kind, FileKind::Regular | FileKind::Directory | FileKind::Symlink);
+        ensure!(!want.contains(Want::WRITE) || !is_stored || location.mount().is_writable(), EROFS);
+        location.host().map_or(Ok(()), |node| permission::check_as_host_would(self.user, &node.seen, want))
     }
 
     /// readlink(2). The lookup must not follow the link.

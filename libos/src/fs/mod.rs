@@ -25,11 +25,13 @@ mod ownership;
 mod path;
 mod permission;
 pub mod proc;
+mod rename;
 mod saved;
 pub mod synthetic;
 mod sys;
 mod terminals;
 mod tree;
+mod unexamined;
 mod walk;
 mod xattr;
 
@@ -42,10 +44,12 @@ pub use location::Location;
 pub use lookup::{Lookup, Purpose, Rules};
 pub use memory_file::create_memory_file;
 pub use mount::{Mount, flush_all, mounts};
-pub use names::{create_socket, find_socket, make_directory, make_link, make_node, make_symlink, remove, rename};
+pub use names::{create_socket, find_socket, make_directory, make_link, make_node, make_symlink, remove};
 pub use node::{Link, Target};
 pub use open::{PathOnly, open, open_executable};
 pub use permission::Want;
+pub use rename::rename;
+pub use unexamined::Unexamined;
 
 use crate::errno::{Errno, Result};
 use crate::file::File;

@@ -1,5 +1,6 @@
 //! The mounts, which never change.
 
+use super::Location;
 use super::host_file::request_for;
 use super::host_node::itself;
 use super::tree::tree;
@@ -59,10 +60,13 @@ impl Mount {
         matches!(self.kind, MountKind::Proc | MountKind::Sys | MountKind::Dev)
     }
 
+    pub fn root_location(&self) -> Result<Location> {
+        tree().deepest(&self.path).0.location().cloned()
+    }
+
     /// The device that its root is on.
     pub fn device(&self) -> u64 {
-        let root = tree().deepest(&self.path).0.location();
-        root.map_or(self.own_device(), |root| root.identity().0)
+        self.root_location().map_or(self.own_device(), |root| root.identity().0)
     }
 
     /// The device of the files that the libOS makes up in it. Linux hands such numbers out from the bottom.

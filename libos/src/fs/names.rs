@@ -1,4 +1,4 @@
-//! Making, removing and moving the entries of directories. Errors come in the order of Linux's.
+//! Making and removing the entries of directories. Errors come in the order of Linux's.
 
 use super::host_node::{HostNode, request};
 use super::lookup::Name;
@@ -10,7 +10,7 @@ use crate::host;
 use crate::task::Task;
 use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXGRP};
 use pal_abi::launch::{Denial, MountKind};
-use pal_abi::{Access, Change, Create, Existing, FileKind, FileOpen, Handle, Metadata, Rename, Uri};
+use pal_abi::{Access, Change, Create, FileKind, FileOpen, Handle, Metadata, Uri};
 
 /// What the host is told of a new file's mode.
 pub(super) fn permissions_for(task: &Task, mode: u32) -> u32 {
@@ -105,7 +105,7 @@ pub fn find_socket(task: &Task, path: &[u8]) -> Result<Metadata> {
 }
 
 /// Where the host resolved a path, it also refuses to cross mounts.
-fn ensure_same_mount(one: &Location, other: &Location) -> Result<()> {
+pub(super) fn ensure_same_mount(one: &Location, other: &Location) -> Result<()> {
     let may_be_same = match (one.known_mount(), other.known_mount()) {
         (Some(one), Some(other)) => one.id == other.id,
         (Some(known), None) | (None, Some(known)) => known.in_view && known.root.is_some(),
@@ -135,18 +135,18 @@ pub fn make_link(source: &Target, lookup: &Lookup<'_>) -> Result<()> {
 }
 
 /// Checks that the task may take `file` out of its directory.
-fn check_removal(task: &Task, at: &Name<'_>, file: &Location) -> Result<()> {
+pub(super) fn check_removal(task: &Task, at: &Name<'_>, file: &Location) -> Result<()> {
     permission::check_at(task, &task.credentials, &at.directory, Want::WRITE | Want::SEARCH)?;
     permission::check_sticky(task, &at.directory, file)
 }
 
-fn note_removal(file: &Location) {
+pub(super) fn note_removal(file: &Location) {
     if let Some(node) = file.host().filter(|node| node.seen.links <= 1 || file.is_directory()) {
         ownership::set_linked(&node.seen, false);
     }
 }
 
-fn existing_file(task: &Task, at: &Name<'_>) -> Result<Location> {
+pub(super) fn existing_file(task: &Task, at: &Name<'_>) -> Result<Location> {
     at.file(task)?.ok_or_else(|| denial::missing(&at.directory, at.name, Denial::Hidden))
 }
 
@@ -172,46 +172,6 @@ pub fn remove(lookup: &Lookup<'_>, is_directory: bool) -> Result<()> {
             if is_directory { Change::RemoveDirectory(at.name.into()) } else { Change::Unlink(at.name.into()) };
         in_directory(task, &at.directory, at.name, |_, directory| host::change(directory, &change))?;
         note_removal(&file);
-        Ok(())
-    })
-}
-
-/// renameat2(2). With [`Existing::Require`], the two files swap names.
-pub fn rename(from: &Lookup<'_>, to: &Lookup<'_>, existing: Existing) -> Result<()> {
-    let (task, from, to) = (from.task, from.name()?, to.name()?);
-    ensure_same_mount(&from.directory, &to.directory)?;
-    ensure!(from.is_plain(), EBUSY);
-    if !to.is_plain() {
-        return Err(if existing == Existing::Refuse { Errno::EEXIST } else { Errno::EBUSY });
-    }
-    permission::changing(&from.directory, from.name, || {
-        let (file, replaced) = (existing_file(task, &from)?, to.file(task)?);
-        let swapped = match existing {
-            Existing::Require => Some(replaced.as_ref().ok_or(Errno::ENOENT)?),
-            Existing::Refuse if replaced.is_some() => return Err(Errno::EEXIST),
-            _ => None,
-        };
-        ensure!(file.is_directory() || !from.wants_directory, ENOTDIR);
-        ensure!(swapped.unwrap_or(&file).is_directory() || !to.wants_directory, ENOTDIR);
-        let changes_parent = from.directory.identity() != to.directory.identity();
-        for (at, entry) in [(&from, Some(&file)), (&to, replaced.as_ref())] {
-            entry.map_or(Ok(()), |entry| check_removal(task, at, entry))?;
-            ensure!(entry.is_none_or(|entry| entry.point().is_none()), EBUSY);
-        }
-        // A directory that moves has its `..` rewritten.
-        for moved in [Some(&file), swapped].into_iter().flatten().filter(|moved| changes_parent && moved.is_directory())
-        {
-            permission::check_at(task, &task.credentials, moved, Want::WRITE)?;
-        }
-        in_directory(task, &from.directory, from.name, |_, source| {
-            in_directory(task, &to.directory, to.name, |_, destination| {
-                let rename = Rename { name: from.name.into(), to: destination, new_name: to.name.into(), existing };
-                host::change(source, &Change::Rename(rename))
-            })
-        })?;
-        if let Some(replaced) = replaced.as_ref().filter(|old| swapped.is_none() && old.identity() != file.identity()) {
-            note_removal(replaced);
-        }
         Ok(())
     })
 }

@@ -1,10 +1,10 @@
 //! Opening files, and making regular ones.
 
 use super::host_file::{self, request_for};
-use super::host_node::{HostNode, Regime, is_stand_in, itself, metadata_of_stream};
+use super::host_node::{HostNode, Regime, itself, metadata_of_stream};
 use super::lookup::Found;
 use super::permission::{self, Want};
-use super::{Location, Lookup, Purpose, Target, names, ownership};
+use super::{Location, Lookup, Purpose, Target, Unexamined, names, ownership};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{DirFd, File, FileOps, OpenFlags};
 use crate::task::Task;
@@ -92,12 +92,7 @@ fn open_in_view(
         return Ok(None);
     }
     let handle = task.wait_in_host(|| host::pal().stream_open(&Uri::File(request)))?.stream;
-    let seen = metadata_of_stream(&handle)?;
-    if is_stand_in(&seen) {
-        return Ok(None);
-    }
-    let locate = |stream| directory.loose_relative(&place.path, HostNode::new(stream, seen, Regime::Viewed));
-    host_file::wrap(handle, seen.kind, flags, locate).map(Some)
+    Ok(Some(File::unexamined(Unexamined { stream: handle.into(), path: directory.path_of(&place.path) }, flags)))
 }
 
 fn open_path(task: &Task, target: Target, flags: OpenFlags) -> Result<Arc<File>> {

@@ -3,6 +3,7 @@
 use super::tree::tree;
 use super::{Location, denial};
 use crate::errno::{Errno, Result, ensure};
+use crate::host;
 use crate::task::{Credentials, Task};
 use linux_raw_sys::general::{CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER, S_ISVTX};
 use pal_abi::{FileKind, Metadata};
@@ -47,6 +48,17 @@ pub(super) fn check_at(task: &Task, user: &Credentials, file: &Location, want: W
         return Ok(());
     }
     check(user, &file.metadata(task)?, want)
+}
+
+/// To the host, the guest's root is a stranger to the files of other users.
+pub(super) fn check_as_host_would(user: &Credentials, on_host: &Metadata, want: Want) -> Result<()> {
+    let start = host::start();
+    let class = on_host.permissions >> if on_host.group == start.host_group { 3 } else { 0 };
+    ensure!(
+        user.user.files != 0 || on_host.user == start.host_user || Want::from_bits_truncate(class).contains(want),
+        EACCES
+    );
+    Ok(())
 }
 
 pub(super) fn acts_as_owner(user: &Credentials, file: &Metadata) -> bool {

@@ -2,10 +2,10 @@
 
 use super::stream::Stream;
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{File, OpenFlags};
-use crate::fs::Location;
+use crate::file::{File, FileOps, OpenFlags};
 use crate::host::{self, pal};
 use crate::task::Task;
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use linux_raw_sys::general::CAP_SYS_RESOURCE;
 use pal_abi::{Change, FileKind, Handle, PipeKind, Query, Transfer, TransferFlags, Uri};
@@ -26,8 +26,8 @@ pub fn open_pair(flags: OpenFlags) -> Result<[Arc<File>; 2]> {
 }
 
 /// The file for a FIFO that the host has opened.
-pub fn fifo(handle: Handle, flags: OpenFlags, location: Location) -> Arc<File> {
-    File::new(Stream::new(handle, FileKind::Fifo), flags, Some(location))
+pub fn fifo(handle: Handle) -> Box<dyn FileOps> {
+    Box::new(Stream::new(handle, FileKind::Fifo))
 }
 
 /// One end of a pipe or FIFO.

@@ -46,6 +46,19 @@ static void modes_and_times(void) {
     CHECK(statfs("/proc", &storage) == 0 && storage.f_type == 0x9fa0);
 }
 
+static void handles(void) {
+    struct { struct file_handle header; char bytes[MAX_HANDLE_SZ]; } found[3] = {0};
+    const char *paths[] = {"file", "link", "shared"};
+    int mount;
+    for (int i = 0; i < 3; i++) {
+        if (name_to_handle_at(AT_FDCWD, paths[i], &found[i].header, &mount, 0) < 0 && errno == EOPNOTSUPP)
+            return; // The file system has none.
+        CHECK_EQ(errno, EOVERFLOW);
+        CHECK_OK(name_to_handle_at(AT_FDCWD, paths[i], &found[i].header, &mount, AT_SYMLINK_FOLLOW));
+    }
+    CHECK(!memcmp(&found[0], &found[1], sizeof *found) && memcmp(&found[0], &found[2], sizeof *found));
+}
+
 static volatile int exceeded;
 static void count(int signal) { exceeded += signal == SIGXFSZ; }
 
@@ -98,6 +111,7 @@ static void memory_files_and_devices(void) {
 
 int main(void) {
     modes_and_times();
+    handles();
     lengths();
     extended_attributes();
     memory_files_and_devices();

@@ -43,6 +43,10 @@ static void a_file_is_its_inode(void) {
     CHECK_OK(renameat(top, "old", top, "full/moved"));
     CHECK(getcwd(path, sizeof path));
     CHECK_STR(strstr(path, "/full/"), "/full/moved");
+    // The old path leads there again, but through a link.
+    CHECK_OK(symlinkat("full/moved", top, "old"));
+    CHECK(getcwd(path, sizeof path));
+    CHECK_STR(strstr(path, "/full/"), "/full/moved");
     CHECK_OK(link("file", "../second"));
     CHECK(fstat(file, &info) == 0 && info.st_nlink == 2);
     CHECK(unlink("file") == 0 && unlink("../second") == 0);

@@ -80,6 +80,11 @@ static void between_mounts(void) {
     sprintf(path, "%s/a/b/file", here + 1);
     CHECK_OK(faccessat(directory, path, F_OK, 0));
 
+    struct stat by_link, direct;
+    int root = CHECK_OK(open("to-root", O_RDONLY));
+    CHECK(fstat(root, &by_link) == 0 && stat("/", &direct) == 0 && by_link.st_ino == direct.st_ino);
+    CHECK_OK(faccessat(root, "dev/null", W_OK, 0));
+
     // The second answer comes from the cache.
     for (int i = 0; i < 2; i++) {
         CHECK_ERRNO(access("/usr/bin/no such file", F_OK), ENOENT);

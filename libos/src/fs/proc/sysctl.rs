@@ -26,6 +26,7 @@ const OVERFLOW_ID: Fixed = Number(65534);
 const FS: Table = &[
     ("aio-max-nr", Number(io::aio::MAX_EVENTS as u64)),
     ("file-max", Number(i64::MAX as u64)),
+    ("inotify", Directory(INOTIFY)),
     ("mqueue", Directory(MAILBOXES)),
     ("nr_open", Number(MAX_DESCRIPTORS as u64)),
     ("overflowgid", OVERFLOW_ID),
@@ -34,6 +35,10 @@ const FS: Table = &[
     ("protected_hardlinks", Number(1)),
     ("suid_dumpable", Number(0)),
 ];
+
+/// Linux's defaults. The host's own limits apply, and it doesn't tell them.
+const INOTIFY: Table =
+    &[("max_queued_events", Number(16384)), ("max_user_instances", Number(128)), ("max_user_watches", Number(8192))];
 
 const MAILBOXES: Table = &[
     ("msg_default", Number(MQ_MSG_MAX as u64)),

@@ -6,6 +6,7 @@ pub mod inotify;
 pub mod names;
 pub mod open;
 pub mod stat;
+pub mod storage;
 pub mod xattr;
 
 use super::linux_flags;
@@ -25,6 +26,11 @@ linux_flags! {
 impl At {
     /// Those that say how to read a path.
     const PATH: Self = Self::AT_SYMLINK_NOFOLLOW.union(Self::AT_EMPTY_PATH);
+
+    /// For the calls that follow a last link only when asked to.
+    fn with_opt_in_follow(self) -> Self {
+        if self.contains(Self::AT_SYMLINK_FOLLOW) { self } else { self | Self::AT_SYMLINK_NOFOLLOW }
+    }
 
     fn only(self, allowed: Self) -> Result<Self> {
         ensure!(allowed.contains(self), EINVAL);

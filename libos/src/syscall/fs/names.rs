@@ -57,8 +57,7 @@ pub fn link(task: &Task, old: GuestStr, new: GuestStr) -> Result<()> {
 }
 
 pub fn linkat(task: &Task, old_base: DirFd, old: GuestStr, new_base: DirFd, new: GuestStr, flags: At) -> Result<()> {
-    let mut flags = flags.only(At::AT_SYMLINK_FOLLOW | At::AT_EMPTY_PATH)?;
-    flags.set(At::AT_SYMLINK_NOFOLLOW, !flags.contains(At::AT_SYMLINK_FOLLOW));
+    let flags = flags.only(At::AT_SYMLINK_FOLLOW | At::AT_EMPTY_PATH)?.with_opt_in_follow();
     let source = find(task, old_base, old, flags)?;
     at(task, new_base, new, |lookup| fs::make_link(&source, lookup))
 }

@@ -1,9 +1,9 @@
 //! Asking about files.
 
-use super::{At, find, with_lookup};
+use super::{At, with_lookup};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{DirFd, Fd};
-use crate::fs::{Lookup, Target, Want};
+use crate::fs::{Lookup, Want};
 use crate::guest::{GuestPtr, GuestStr, OutBytes};
 use crate::syscall::{Flags, linux_flags};
 use crate::task::Task;
@@ -52,23 +52,7 @@ pub struct Statx {
     unused: [u64; 13],
 }
 
-/// `struct statfs`.
-#[repr(C)]
-#[derive(IntoBytes, Immutable)]
-pub struct Statfs {
-    format: u64,
-    block_size: u64,
-    blocks: [u64; 3],
-    files: [u64; 2],
-    id: u64,
-    name_limit: u64,
-    fragment_size: u64,
-    flags: u64,
-    unused: [u64; 4],
-}
-
 const _: () = assert!(size_of::<Stat>() == size_of::<linux::stat>() && size_of::<Statx>() == size_of::<linux::statx>());
-const _: () = assert!(size_of::<Statfs>() == size_of::<linux::statfs>());
 
 /// Seconds and nanoseconds.
 type Time = [i64; 2];
@@ -89,7 +73,7 @@ fn major_and_minor(device: u64) -> [u32; 2] {
     [(device >> 32) as u32, device as u32]
 }
 
-fn device_number(device: u64) -> u64 {
+pub(super) fn device_number(device: u64) -> u64 {
     let [major, minor] = major_and_minor(device).map(u64::from);
     minor & 0xff | major << 8 | (minor & !0xff) << 12
 }
@@ -189,32 +173,6 @@ pub fn statx(task: &Task, base: DirFd, path: GuestStr, flags: At, mask: u32, out
     })?)
 }
 
-fn write_storage(task: &Task, target: &Target, out: GuestPtr<Statfs>) -> Result<()> {
-    const READ_ONLY: u64 = 0x1;
-    const NO_SET_ID: u64 = 0x2;
-    const FLAGS_VALID: u64 = 0x20;
-    let (storage, is_writable) = target.storage(task)?;
-    out.write(&Statfs {
-        format: storage.format,
-        block_size: storage.block_size,
-        blocks: [storage.blocks, storage.free_blocks, storage.available_blocks],
-        files: [storage.files, storage.free_files],
-        id: device_number(target.metadata(task)?.device),
-        name_limit: storage.name_limit,
-        fragment_size: storage.block_size,
-        flags: FLAGS_VALID | NO_SET_ID | if is_writable { 0 } else { READ_ONLY },
-        unused: [0; 4],
-    })
-}
-
-pub fn statfs(task: &Task, path: GuestStr, out: GuestPtr<Statfs>) -> Result<()> {
-    write_storage(task, &find(task, DirFd::Cwd, path, At::empty())?, out)
-}
-
-pub fn fstatfs(task: &Task, fd: Fd, out: GuestPtr<Statfs>) -> Result<()> {
-    write_storage(task, &Target::File(task.files.get_any(fd)?), out)
-}
-
 pub fn access(task: &Task, path: GuestStr, mode: u32) -> Result<()> {
     faccessat(task, DirFd::Cwd, path, mode)
 }
@@ -228,8 +186,7 @@ pub fn faccessat2(task: &Task, base: DirFd, path: GuestStr, mode: u32, flags: Ac
     let real = (!flags.known()?.contains(AccessFlags::AT_EACCESS)).then(|| task.credentials.as_real_user());
     let user = real.as_ref().unwrap_or(&task.credentials);
     with_lookup(task, base, path, At::from_bits_truncate(flags.bits()), |lookup| {
-        let lookup = Lookup { user, ..lookup };
-        if want.is_empty() { lookup.metadata().map(drop) } else { lookup.target()?.check_access(task, user, want) }
+        Lookup { user, ..lookup }.check_access(want)
     })
 }
 

@@ -1,7 +1,7 @@
 //! Paths, directories and metadata.
 
 use super::Call;
-use crate::syscall::fs::{attributes, directory, inotify, names, open, stat, xattr};
+use crate::syscall::fs::{attributes, directory, inotify, names, open, stat, storage, xattr};
 
 pub const CALLS: &[Call] = calls![
     open::open,
@@ -14,13 +14,16 @@ pub const CALLS: &[Call] = calls![
     stat::fstat,
     stat::newfstatat,
     stat::statx,
-    stat::statfs,
-    stat::fstatfs,
     stat::access,
     stat::faccessat,
     stat::faccessat2,
     stat::readlink,
     stat::readlinkat,
+    storage::statfs,
+    storage::fstatfs,
+    storage::ustat,
+    storage::sysfs,
+    storage::name_to_handle_at = "a handle tells files apart, but can't be opened",
     directory::getdents,
     directory::getdents64,
     directory::getcwd,
