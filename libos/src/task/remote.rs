@@ -4,12 +4,13 @@ use super::{Credentials, Limit, Pid, Process, Scheduling, Task, Thread, prioriti
 use crate::coordination::{self, Topic};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::MAX_DESCRIPTORS;
-use crate::{host, time};
+use crate::{guest, host, time};
 use alloc::vec::Vec;
+use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use libos_protocol::Record;
 use linux_raw_sys::general::*;
-use pal_abi::{Change, CpuSet, Query};
+use pal_abi::{Change, CpuSet, PAGE_SIZE, Query};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,16 @@ pub enum Request {
     RobustList,
     /// Gives its [`Credentials`].
     Credentials,
+    /// Gives the process's memory as a `Vec<u8>`, as far as it can be read.
+    Peek {
+        address: usize,
+        len: usize,
+    },
+    /// Writes there, and gives the number of bytes written as a `usize`.
+    Poke {
+        address: usize,
+        bytes: Vec<u8>,
+    },
 }
 
 impl Task {
@@ -43,7 +54,7 @@ impl Task {
     pub fn request<T: DeserializeOwned>(&self, id: i32, request: Request) -> Result<T> {
         let id = Pid::try_from(id).map_err(|_| Errno::ESRCH)?;
         let answer = match self.process.thread(if id == 0 { self.thread.tid } else { id }) {
-            Some(thread) => perform(&self.process, &thread, &self.credentials, request)?,
+            Some(thread) => perform(&self.process, &thread, &self.credentials, true, request)?,
             None => match coordination::ask(self, id, Topic::Task, &encode(&(&*self.credentials, &request))?) {
                 Err(Errno::ESRCH) => answer_from_record(&coordination::describe(self, id as i32)?, request)?,
                 answer => answer?,
@@ -57,7 +68,7 @@ impl Task {
 pub fn answer(process: &Process, id: Pid, question: &[u8]) -> Result<Vec<u8>> {
     let (caller, request) = postcard::from_bytes(question).map_err(|_| Errno::EIO)?;
     let thread = process.thread(id).or_else(|| process.find_thread(|_| id == process.pid)).ok_or(Errno::ESRCH)?;
-    perform(process, &thread, &caller, request)
+    perform(process, &thread, &caller, false, request)
 }
 
 /// For PID 1 and zombies, which run no program.
@@ -67,6 +78,7 @@ fn answer_from_record(record: &Record, request: Request) -> Result<Vec<u8>> {
         Request::Scheduling => encode(&Scheduling::default()),
         Request::CpuTime => encode(&record.usage.user_time.saturating_add(record.usage.system_time)),
         Request::Credentials => encode(&Credentials::new(ids.euid, ids.egid, Vec::new())),
+        Request::SetPolicy { policy: Some((policy, _)), .. } => priorities(policy).and(Err(Errno::EPERM)),
         _ => Err(Errno::EPERM),
     }
 }
@@ -75,11 +87,18 @@ fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_allocvec(value).map_err(|_| Errno::EIO)
 }
 
-fn perform(process: &Process, thread: &Thread, caller: &Credentials, request: Request) -> Result<Vec<u8>> {
+fn perform(
+    process: &Process,
+    thread: &Thread,
+    caller: &Credentials,
+    is_own: bool,
+    request: Request,
+) -> Result<Vec<u8>> {
     let target = thread.credentials();
     let may_raise = caller.can(CAP_SYS_NICE);
     let may_schedule = may_raise || [target.user.real, target.user.effective].contains(&caller.user.effective);
     let is_same_user = caller.user.real == target.user.real && caller.user.effective == target.user.effective;
+    let may_inspect = || is_own || caller.can(CAP_SYS_PTRACE) || is_same_user && !process.settings.lock().undumpable;
     match request {
         Request::Limit(resource, new) => {
             ensure!(is_same_user || caller.can(CAP_SYS_RESOURCE), EPERM);
@@ -122,11 +141,36 @@ fn perform(process: &Process, thread: &Thread, caller: &Credentials, request: Re
         }
         Request::CpuTime => encode(&host::query(&host::start().process, Query::CpuTime)?),
         Request::RobustList => {
-            ensure!(is_same_user || caller.can(CAP_SYS_PTRACE), EPERM);
+            ensure!(may_inspect(), EPERM);
             encode(&thread.robust_list.load(Relaxed))
+        }
+        Request::Peek { address, len } => {
+            ensure!(may_inspect(), EPERM);
+            let mut bytes = alloc::vec![0; len];
+            let len = page_by_page(address, len, |at, part| guest::read_bytes(at, &mut bytes[part]))?;
+            encode(&&bytes[..len])
+        }
+        Request::Poke { address, bytes } => {
+            ensure!(may_inspect(), EPERM);
+            encode(&page_by_page(address, bytes.len(), |at, part| guest::write_bytes(at, &bytes[part]))?)
         }
         Request::Credentials => encode(&*target),
     }
+}
+
+/// Gives the number of bytes copied before the first fault, or the fault if there were none.
+fn page_by_page(address: usize, len: usize, mut copy: impl FnMut(usize, Range<usize>) -> Result<()>) -> Result<usize> {
+    let mut done = 0;
+    while done < len {
+        let at = address.saturating_add(done);
+        let end = len.min(done + (PAGE_SIZE - at % PAGE_SIZE));
+        match copy(at, done..end) {
+            Ok(()) => done = end,
+            Err(error) if done == 0 => return Err(error),
+            Err(_) => break,
+        }
+    }
+    Ok(done)
 }
 
 fn set_limit(process: &Process, caller: &Credentials, resource: u32, new: Limit) -> Result<()> {

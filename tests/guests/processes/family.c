@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 static void nothing(int signal) {}
 
@@ -37,6 +38,12 @@ int main(void) {
     CHECK(prlimit(child, RLIMIT_NOFILE, NULL, &limit) == 0 && limit.rlim_max == 50);
     CHECK_OK(setpriority(PRIO_PGRP, child, 19));
     CHECK_EQ(getpriority(PRIO_PROCESS, child), 19);
+    static int word;
+    int sent = 5, fetched = 0;
+    struct iovec there = {&word, sizeof word};
+    CHECK_EQ(process_vm_writev(child, &(struct iovec){&sent, sizeof sent}, 1, &there, 1, 0), sizeof word);
+    CHECK_EQ(process_vm_readv(child, &(struct iovec){&fetched, sizeof fetched}, 1, &there, 1, 0), sizeof word);
+    CHECK(fetched == 5 && word == 0);
     CHECK_OK(kill(child, SIGCONT));
     CHECK(waitpid(child, &status, WCONTINUED) == child && WIFCONTINUED(status));
 

@@ -1,8 +1,13 @@
-//! Copying between processes. Only the caller's own memory is in reach, which programs use to probe addresses.
+//! Copying between processes. The other process does its own half, when its doorbell rings.
 
-use crate::errno::{Errno, Result, ensure};
-use crate::guest::{self, GuestPtr, IoVec, Sinks};
-use crate::task::Task;
+use crate::errno::{Result, ensure};
+use crate::guest::{GuestPtr, IoVec, MAX_TRANSFER, Sinks, Sources};
+use crate::task::{Task, remote::Request};
+use alloc::vec::Vec;
+use pal_abi::MAX_BUFFERS;
+
+/// The most that one request moves.
+const STEP: usize = 256 << 10;
 
 type Vectors = GuestPtr<IoVec>;
 
@@ -15,7 +20,11 @@ pub fn process_vm_readv(
     its_count: usize,
     flags: u64,
 ) -> Result<usize> {
-    copy_within(task, pid, flags, (own, count), (its, its_count))
+    ensure!(flags == 0, EINVAL);
+    let sinks = own.sinks(count)?;
+    copy_in_steps(pid, its, its_count, sinks.total(), |done, address, len| {
+        sinks.scatter(done, &task.request::<Vec<u8>>(pid, Request::Peek { address, len })?)
+    })
 }
 
 pub fn process_vm_writev(
@@ -27,20 +36,35 @@ pub fn process_vm_writev(
     its_count: usize,
     flags: u64,
 ) -> Result<usize> {
-    copy_within(task, pid, flags, (its, its_count), (own, count))
+    ensure!(flags == 0, EINVAL);
+    let sources = own.sources(count)?;
+    copy_in_steps(pid, its, its_count, sources.total(), |done, address, len| {
+        let mut bytes = alloc::vec![0; len];
+        sources.gather(done, &mut bytes)?;
+        task.request(pid, Request::Poke { address, bytes })
+    })
 }
 
-fn copy_within(task: &Task, pid: i32, flags: u64, to: (Vectors, usize), from: (Vectors, usize)) -> Result<usize> {
-    ensure!(flags == 0, EINVAL);
-    let (sinks, sources) = (to.0.sinks(to.1)?, from.0.sources(from.1)?);
-    if task.process.thread(pid as u32).is_none() {
-        return Err(crate::coordination::describe(task, pid).err().unwrap_or(Errno::EPERM));
-    }
+/// Calls `step` with the bytes done and each next part of the other process's buffers, until one falls short.
+fn copy_in_steps(
+    pid: i32,
+    its: Vectors,
+    count: usize,
+    total: usize,
+    step: impl Fn(usize, usize, usize) -> Result<usize>,
+) -> Result<usize> {
+    ensure!(count <= MAX_BUFFERS, EINVAL);
+    let vectors = its.read_array(count)?;
+    ensure!(vectors.iter().all(|vector| isize::try_from(vector.len).is_ok()), EINVAL);
+    ensure!(pid > 0 || total == 0, ESRCH);
     let mut done = 0;
-    for (mut address, len) in sources.iter().map(pal_abi::Source::parts) {
-        for sink in sinks.part(done, len) {
-            match guest::copy(&sink, guest::source(address, sink.parts().1)?) {
-                Ok(len) => (address, done) = (address + len, done + len),
+    for IoVec { base, len } in vectors {
+        let len = len.min(total.min(MAX_TRANSFER) - done);
+        for offset in (0..len).step_by(STEP) {
+            let wanted = STEP.min(len - offset);
+            match step(done, base.saturating_add(offset), wanted) {
+                Ok(moved) if moved == wanted => done += moved,
+                Ok(moved) => return Ok(done + moved),
                 Err(error) => return if done > 0 { Ok(done) } else { Err(error) },
             }
         }
