@@ -32,9 +32,10 @@ impl Task {
             if request.has(CloneFlags::CLONE_CHILD_SETTID) { request.child_tid } else { GuestPtr::default() };
         let process = if host::has(Capabilities::COPY_ON_WRITE) {
             let Some(process) = host::copy_picoprocess(Creation::Copy, &world)?.process.into_option() else {
+                membership.take_up();
                 *self = child(self);
                 self.cpu.reload();
-                self.become_copy(&mut world, membership);
+                self.become_copy(&mut world);
                 self.memory.lock().keep_what_fork_inherits();
                 let _ = child_tid.write_optional(&birth.pid);
                 return Ok(Side::New);
@@ -65,9 +66,10 @@ impl Task {
         let (membership, leaders_end) = coordination::prepare(|member| member.derive_moved(pid))?;
         let process = if host::has(Capabilities::COPY_ON_WRITE) {
             let Some(process) = host::copy_picoprocess(Creation::CopyWithoutGuest, world)?.process.into_option() else {
+                membership.take_up();
                 self.vfork_parent = None;
                 self.process.retain_only(&self.thread);
-                self.become_copy(world, membership);
+                self.become_copy(world);
                 return Ok(Side::New);
             };
             process
@@ -91,9 +93,9 @@ impl Task {
         self.files.entries().try_for_each(|(_, descriptor)| descriptor.file.ops().prepare_to_share(&descriptor.file))
     }
 
-    /// Makes this the only task of a picoprocess that has just been copied.
-    fn become_copy(&mut self, world: &mut StoppedWorld, membership: Membership) {
-        membership.take_up();
+    /// Makes this the only task of a picoprocess that has just been copied. The new membership comes before
+    /// anything is dropped: a cell that goes would else be released on the creator's stream.
+    fn become_copy(&mut self, world: &mut StoppedWorld) {
         syscall::forget_stats();
         drop(world.take_tasks(|_| true));
         Process::forget_all();

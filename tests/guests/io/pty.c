@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <spawn.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 
@@ -56,6 +57,21 @@ static void raw_reads_and_closes(void) {
     CHECK_OK(close(master));
     CHECK_EQ(read(slave, text, 1), 0);
     CHECK_ERRNO(write(slave, "x", 1), EIO);
+}
+
+// The new program neither closes its creator's master, nor keeps it open.
+static void spawning(void) {
+    pid_t child;
+    open_pair();
+    CHECK_OK(fcntl(master, F_SETFD, FD_CLOEXEC));
+    posix_spawn_file_actions_t actions;
+    CHECK(posix_spawn_file_actions_init(&actions) == 0 && posix_spawn_file_actions_adddup2(&actions, slave, 0) == 0);
+    char *arguments[] = {"sh", "-c", "read line && echo $line >&0 && ! read line 2>/dev/null", NULL};
+    configure(ECHO, 1, 0);
+    CHECK_EQ(posix_spawnp(&child, "sh", &actions, NULL, arguments, environ), 0);
+    CHECK(write(master, "a\n", 2) == 2 && read(master, text, 1) == 1 && text[0] == 'a');
+    CHECK_OK(close(master));
+    CHECK_EXITS(child, 0);
 }
 
 static pid_t start_job(void (*body)(void)) {
@@ -116,6 +132,7 @@ static void act_as_shell(void) {
 
 int main(void) {
     raw_reads_and_closes();
+    spawning();
     pid_t shell = CHECK_OK(fork());
     if (!shell) {
         act_as_shell();

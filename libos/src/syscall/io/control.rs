@@ -43,6 +43,8 @@ pub fn fcntl(task: &Task, fd: Fd, command: u32, Address(argument): Address) -> R
         F_GETPIPE_SZ => Pipe::of(&file).ok_or(Errno::EBADF)?.capacity(),
         F_SETPIPE_SZ => Pipe::of(&file).ok_or(Errno::EBADF)?.set_capacity(task, number),
         F_GET_SEALS | F_ADD_SEALS => seals(&file, (command == F_ADD_SEALS).then_some(number)),
+        // With no events, it removes watches, of which there are none.
+        F_NOTIFY if number & !DN_MULTISHOT == 0 => Ok(0),
         F_GETLEASE => Ok(F_UNLCK as usize),
         _ => Err(Errno::EINVAL),
     }
