@@ -5,7 +5,7 @@ use crate::error::Context;
 use crate::landlock::{self, Rules};
 use crate::layers::Layers;
 use crate::monitor::{self, Children, Grants, Inherited, Monitor, Nursery, Policy};
-use crate::privileged::Trees;
+use crate::privileged::{self, Trees};
 use crate::scratch::Scratch;
 use crate::view::{self, Roots};
 use crate::{Ending, Error, Plan, images, os};
@@ -86,6 +86,12 @@ impl Setup<'_> {
     }
 
     fn serve(&self) -> Result<Ending, Error> {
+        // The launcher does this meanwhile.
+        let hides_root_files = matches!(self.route, Route::Namespaces(trees) if !trees.to_hide.is_empty());
+        if hides_root_files {
+            let namespace = open("/proc/self/ns/user", OFlags::RDONLY).to("open the user namespace")?;
+            News::HideRootFiles.send(&self.news, &[namespace.as_fd()]).to("reach the launcher")?;
+        }
         prepare_process().to("prepare the reference monitor")?;
         let random = open("/dev/urandom", OFlags::RDONLY).to("open /dev/urandom")?;
         let own_fds = open("/proc/self/fd", OFlags::PATH).to("open /proc/self/fd")?;
@@ -98,7 +104,11 @@ impl Setup<'_> {
 
         let (roots, children, grants, owner) = match self.route {
             Route::Namespaces(trees) => {
-                self.have_root_files_hidden(trees).to("hide root's files")?;
+                if hides_root_files
+                    && channel::receive(&self.news, &mut [0], true).to("hear the launcher")?.bytes.is_empty()
+                {
+                    return Err(privileged::refusal());
+                }
                 let owner = Caller { user: SANDBOX_ID, group: SANDBOX_ID };
                 (view::enter(self.plan, &trees.copies)?, Children::Namespace, None, owner)
             }
@@ -151,17 +161,6 @@ impl Setup<'_> {
         let monitor = Monitor::new(Policy::new(inherited, grants), children, nursery, requests, self.news.as_fd());
         let monitor = monitor.to("prepare the reference monitor")?;
         monitor.run(random.as_fd())
-    }
-
-    fn have_root_files_hidden(&self, trees: &Trees) -> rustix::io::Result<()> {
-        if trees.to_hide.is_empty() {
-            return Ok(());
-        }
-        News::HideRootFiles.send(&self.news, &[open("/proc/self/ns/user", OFlags::RDONLY)?.as_fd()])?;
-        match channel::receive(&self.news, &mut [0], true)?.bytes {
-            [] => Err(rustix::io::Errno::PERM),
-            _ => Ok(()),
-        }
     }
 
     fn has_guest_view(&self, roots: &Roots) -> bool {
