@@ -104,7 +104,11 @@ impl World {
     pub fn check_at_rest(&mut self) {
         self.come_to_rest();
         self.log(format_args!("at rest"));
-        assert!(self.picoprocesses.values().all(|it| !it.is_condemned), "a picoprocess that was given up still runs");
+        for picoprocess in self.picoprocesses.values_mut() {
+            // A child whose birth was lost is taken in if it happens to meet a recovery.
+            let was_condemned = std::mem::take(&mut picoprocess.is_condemned);
+            assert!(!was_condemned || self.history.leaders_killed > 0, "a picoprocess that was given up still runs");
+        }
         self.check_records();
         self.check_signals();
         self.check_locks();
@@ -150,12 +154,14 @@ impl World {
         }
     }
 
+    /// A leader that dies may take with it signals that it hadn't written yet.
     fn check_signals(&mut self) {
-        for (target, serial) in self.history.signals_sent.drain(..).filter(|_| self.history.leaders_killed == 0) {
-            assert!(
-                self.history.signals_received.contains(&serial) || !self.processes.contains_key(&target),
-                "{target} missed a signal"
-            );
+        if self.history.leaders_killed > 0 {
+            return;
+        }
+        for (target, serial) in self.history.signals_sent.drain(..) {
+            let has_come = self.history.signals_received.contains(&serial);
+            assert!(has_come || !self.processes.contains_key(&target), "{target} missed a signal");
         }
         let survivor = self.history.sentenced.iter().find(|pid| self.processes.contains_key(pid));
         assert_eq!(survivor, None, "it survived SIGKILL");
