@@ -26,7 +26,7 @@ pub use access::{Caller, Ownership, READ, WRITE};
 pub use cell::{CellId, CellState, MAILBOX_MESSAGES, MAILBOX_MODE, MAILBOX_READINESS, Value};
 pub(crate) use locks::LockTable;
 pub use locks::{FileId, Lock, Owner};
-pub(crate) use object::{Body, Object, Progress};
+pub(crate) use object::{Body, Object, Progress, Woken};
 pub use operation::{Adjustment, Adjustments, Answer, Message, Op, Selector, Stamp, WaiterId};
 pub(crate) use queue::Queue;
 pub use queue::QueueStatus;

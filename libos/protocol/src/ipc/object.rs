@@ -6,7 +6,7 @@
 use super::limits::MSGMNB;
 use super::*;
 use crate::errno::require;
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use linux_raw_sys::general::{CAP_IPC_LOCK, CAP_IPC_OWNER, CAP_SYS_ADMIN, CAP_SYS_RESOURCE};
 
 #[derive(Serialize, Deserialize)]
@@ -33,6 +33,13 @@ impl Body {
     }
 }
 
+/// A waiting operation that has got its outcome, and where it was among the waiters then.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Woken {
+    pub waiter: WaiterId,
+    position: usize,
+}
+
 /// What became of an operation.
 pub(crate) enum Progress {
     Done(Result<Answer>),
@@ -48,7 +55,7 @@ pub(crate) struct Object {
     pub removed: bool,
     pub body: Body,
     /// In the order in which they are tried: those that only wait for zeros, and then the oldest.
-    waiting: Vec<(WaiterId, Pid, Op)>,
+    waiting: VecDeque<(WaiterId, Pid, Op)>,
     finished: BTreeMap<WaiterId, (Pid, Result<Answer>)>,
     next_waiter: u64,
     /// Grows with each change.
@@ -68,10 +75,6 @@ impl Object {
             Body::Segment(segment) => Detail::Segment(*segment),
         };
         Status { id: self.id, key: self.key, ownership: self.ownership, changed: self.changed, detail }
-    }
-
-    pub fn waiters(&self) -> usize {
-        self.waiting.len()
     }
 
     /// The waiters that have an outcome to collect.
@@ -111,8 +114,27 @@ impl Object {
         self.ownership.check_access(caller, wanted, CAP_IPC_OWNER)
     }
 
-    /// Does `op`, and then the waiting operations that it allows, whose names it adds to `woken`.
-    pub fn apply(&mut self, stamp: Stamp, op: &Op, woken: &mut Vec<WaiterId>) -> Progress {
+    /// Does `op`, and then the waiting operations that it allows, which it adds to `woken`.
+    pub fn apply(&mut self, stamp: Stamp, op: &Op, woken: &mut Vec<Woken>) -> Progress {
+        let progress = self.apply_alone(stamp, op);
+        let can_help = !op.only_reads() && !matches!(op, Op::Collect(_) | Op::Withdraw(_));
+        if can_help && matches!(progress, Progress::Done(Ok(_))) {
+            while let Some(next) = (0..self.waiting.len()).find_map(|position| self.serve(stamp.time, position)) {
+                woken.push(next);
+            }
+        }
+        progress
+    }
+
+    /// Repeats what [`apply`](Self::apply) did to another replica, without searching the waiters.
+    pub fn replay(&mut self, stamp: Stamp, op: &Op, woken: &[Woken]) {
+        self.apply_alone(stamp, op);
+        for next in woken {
+            self.serve(stamp.time, next.position);
+        }
+    }
+
+    fn apply_alone(&mut self, stamp: Stamp, op: &Op) -> Progress {
         let outcome = match *op {
             Op::Collect(waiter) | Op::Withdraw(waiter) => return self.collect(waiter, matches!(op, Op::Withdraw(_))),
             Op::Adjust(_) | Op::Send { .. } | Op::Receive { .. } => match self.body.attempt(stamp, op).transpose() {
@@ -122,10 +144,7 @@ impl Object {
             _ if op.only_reads() => return Progress::Done(self.inspect(op)),
             _ => self.control(stamp, op).map(|()| Answer::Done),
         };
-        if outcome.is_ok() {
-            self.revision = self.revision.wrapping_add(1);
-            self.serve_waiters(stamp.time, woken);
-        }
+        self.revision = self.revision.wrapping_add(outcome.is_ok().into());
         Progress::Done(outcome)
     }
 
@@ -153,19 +172,13 @@ impl Object {
         Progress::Done(outcome)
     }
 
-    fn serve_waiters(&mut self, time: u64, woken: &mut Vec<WaiterId>) {
-        let mut position = 0;
-        while let Some(&(waiter, pid, ref op)) = self.waiting.get(position) {
-            let outcome = if self.removed { Err(Errno::EIDRM) } else { self.body.attempt(Stamp { pid, time }, op) };
-            let Some(outcome) = outcome.transpose() else {
-                position += 1;
-                continue;
-            };
-            self.waiting.remove(position);
-            self.finished.insert(waiter, (pid, outcome));
-            woken.push(waiter);
-            position = 0;
-        }
+    /// Tries one waiting operation again.
+    fn serve(&mut self, time: u64, position: usize) -> Option<Woken> {
+        let &(waiter, pid, ref op) = self.waiting.get(position)?;
+        let outcome = if self.removed { Err(Errno::EIDRM) } else { self.body.attempt(Stamp { pid, time }, op) };
+        self.finished.insert(waiter, (pid, outcome.transpose()?));
+        self.waiting.remove(position);
+        Some(Woken { waiter, position })
     }
 
     fn inspect(&self, op: &Op) -> Result<Answer> {

@@ -2,7 +2,7 @@
 //!
 //! The memory holds a snapshot and a log of the operations since. Each process keeps the object in its own heap.
 //! To act, it takes the lock, replays what it has missed, applies its operation, and appends it. One store commits
-//! that. A log that has grown costlier to replay than a snapshot gives way to a new snapshot, which is written to the
+//! that. A log that has outgrown its snapshot gives way to a new snapshot, which is written to the
 //! other half of the memory and committed by one store too. So whoever takes the lock from a dead holder has nothing
 //! to repair.
 
@@ -22,7 +22,7 @@ const LOCK: usize = 0;
 const CURRENT: usize = 1;
 /// Waiters sleep on these, spread by their names.
 const BELLS: core::ops::Range<usize> = 16..HALVES;
-const HALVES: usize = 256;
+const HALVES: usize = 1024;
 const HALF: usize = 2 << 20;
 
 // A half. A record is its length in bytes, and then postcard. The first is the snapshot.
@@ -35,8 +35,8 @@ const CONTENDED: u32 = 1 << 31;
 const LEADER: Pid = PID_MAX;
 /// How often the leader waits for the lock before it turns to other things.
 const LEADER_PATIENCE: usize = 8;
-/// However small the snapshot, the log may cost this many words.
-const MIN_DEBT: usize = 512;
+/// However small the snapshot, the log may have this many words.
+const MIN_LOG: usize = 512;
 /// With a snapshot of more words, an object takes nothing more in.
 const MAX_SNAPSHOT: usize = HALF / 3;
 
@@ -79,11 +79,12 @@ pub struct Replica {
     /// How far `object` has followed the log.
     generation: u64,
     end: usize,
-    /// The words of the snapshot, and the cost in words of replaying the log after it.
+    /// Where the snapshot ends, and the log starts.
     snapshot: usize,
-    debt: usize,
     bytes: Vec<u8>,
-    woken: Vec<WaiterId>,
+    /// Whom the present operation has served, and whom to wake once the lock is free.
+    woken: Vec<Woken>,
+    to_wake: Vec<WaiterId>,
 }
 
 fn current_half(words: &[AtomicU32], flip: bool) -> &[AtomicU32] {
@@ -157,13 +158,13 @@ impl Replica {
 
     #[inline]
     fn unlock(&mut self, pages: &dyn Pages, words: &[AtomicU32]) {
-        for &waiter in &self.woken {
+        for &waiter in &self.to_wake {
             words[bell(waiter)].fetch_add(1, Relaxed);
         }
         if words[LOCK].swap(0, Release) & CONTENDED != 0 {
             pages.wake(LOCK);
         }
-        while let Some(waiter) = self.woken.pop() {
+        while let Some(waiter) = self.to_wake.pop() {
             pages.wake(bell(waiter));
         }
     }
@@ -186,15 +187,11 @@ impl Replica {
         if generation != self.generation || self.object.is_none() {
             (self.generation, self.end) = (generation, RECORDS);
             self.object = Some(self.read(half)?);
-            (self.snapshot, self.debt) = (self.end, 0);
+            self.snapshot = self.end;
         }
         while self.end != end {
-            let start = self.end;
-            let (stamp, op): (Stamp, Op) = self.read(half)?;
-            let object = self.object.as_mut()?;
-            object.apply(stamp, &op, &mut self.woken);
-            self.woken.clear();
-            self.debt += self.end - start + object.waiters();
+            let (stamp, op, woken): (Stamp, Op, Vec<Woken>) = self.read(half)?;
+            self.object.as_mut()?.replay(stamp, &op, &woken);
         }
         Some(())
     }
@@ -215,21 +212,22 @@ impl Replica {
     fn commit(&mut self, words: &[AtomicU32], stamp: Stamp, op: &Op) -> Result<Progress> {
         let object = self.object.as_mut().ok_or(Errno::EIO)?;
         let revision = object.revision;
+        self.woken.clear();
         let progress = object.apply(stamp, op, &mut self.woken);
         if object.revision == revision {
             return Ok(progress);
         }
         let half = current_half(words, false);
         let may_grow = matches!(progress, Progress::Waiting(_)) || matches!(op, Op::Send { .. } | Op::Adjust(_));
-        let is_cheap = self.debt < self.snapshot.max(MIN_DEBT) && self.snapshot <= MAX_SNAPSHOT;
-        match is_cheap.then(|| write(half, self.end, &(stamp, op), &mut self.bytes)).flatten() {
+        let is_cheap = self.end - self.snapshot < self.snapshot.max(MIN_LOG) && self.snapshot <= MAX_SNAPSHOT;
+        match is_cheap.then(|| write(half, self.end, &(stamp, op, &self.woken), &mut self.bytes)).flatten() {
             Some(end) => {
-                self.debt += end - self.end + object.waiters();
                 self.end = end;
                 half[END].store(end as u32, Release);
             }
             None => self.compact(words, if may_grow { MAX_SNAPSHOT } else { HALF })?,
         }
+        self.to_wake.extend(self.woken.iter().map(|woken| woken.waiter));
         Ok(progress)
     }
 
@@ -240,7 +238,7 @@ impl Replica {
         let object = self.object.as_ref().ok_or(Errno::EIO)?;
         let end = write_snapshot(words, self.generation, object, limit, &mut self.bytes);
         let end = end.inspect_err(|_| *self = Self::default())?;
-        (self.end, self.snapshot, self.debt) = (end, end, 0);
+        (self.end, self.snapshot) = (end, end);
         Ok(())
     }
 }
@@ -298,6 +296,6 @@ impl Visit<'_> {
     /// Makes the wake-ups that a dead process may have owed.
     pub fn wake_all(&mut self) {
         self.words[LOCK].fetch_or(CONTENDED, Relaxed);
-        self.replica.woken.extend(self.replica.object.iter().flat_map(Object::finished));
+        self.replica.to_wake.extend(self.replica.object.iter().flat_map(Object::finished));
     }
 }

@@ -71,7 +71,7 @@ fn name(origin: &Origin, root: &[u8]) -> Vec<u8> {
         Origin::Zeros(Label::None | Label::Trampolines) => Vec::new(),
         Origin::File(file, _) => match &file.location {
             Some(location) => escape(&describe(location, root), b"\n"),
-            None => b"/dev/zero (deleted)".into(),
+            None => file.open.as_ref().map_or(b"/dev/zero (deleted)".into(), |open| open.ops().describe()),
         },
     }
 }

@@ -87,7 +87,7 @@ impl<H: Clone> Leader<H> {
         let mut woken = Vec::new();
         // Only a process that the leader knows is given an object's memory.
         let outcome = entry.store.hold(&self.ipc.platform, |pid| !self.homes.contains_key(&pid), &mut woken, body);
-        for waiter in woken {
+        for Woken { waiter, .. } in woken {
             let Some(origin) = self.ipc.objects.waiters.remove(&(id, waiter)) else { continue };
             self.ipc.parked.remove(&(origin.pid, origin.ticket));
             let object = self.ipc.objects.here(id);

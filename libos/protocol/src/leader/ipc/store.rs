@@ -13,7 +13,7 @@ pub enum Store<H> {
 /// An object that the leader has to itself for now.
 pub enum Held<'a, 'b> {
     /// With the list of waiters that have an outcome now.
-    Here(&'a mut Object, &'a mut Vec<WaiterId>),
+    Here(&'a mut Object, &'a mut Vec<Woken>),
     Shared(&'a mut Visit<'b>),
 }
 
@@ -54,7 +54,7 @@ impl<H> Store<H> {
         &mut self,
         platform: &Platform<H>,
         is_dead: impl Fn(Pid) -> bool,
-        woken: &mut Vec<WaiterId>,
+        woken: &mut Vec<Woken>,
         body: impl FnOnce(Held<'_, '_>) -> Result<T>,
     ) -> Result<T> {
         let (pages, replica) = match self {
