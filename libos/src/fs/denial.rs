@@ -1,7 +1,7 @@
 //! Telling the launcher what the policy refused, so that it can say which flag would allow it.
 
 use super::tree::tree;
-use super::{Location, path};
+use super::{Location, Mount, path};
 use crate::errno::Errno;
 use crate::host::launcher;
 use crate::sync::Mutex;
@@ -12,9 +12,10 @@ use pal_abi::launch::{Denial, MountKind, Report};
 /// The most reports of each kind that one picoprocess sends.
 const MOST_REPORTS: usize = 256;
 
-fn report(denial: Denial, path: Vec<u8>) {
-    static SENT: [Mutex<BTreeSet<u64>>; 3] = [const { Mutex::new(BTreeSet::new()) }; 3];
-    let mut sent = SENT[denial as usize].lock();
+/// Misses in private mounts are common and seldom matter, so they are counted apart and can't crowd the others out.
+fn report(denial: Denial, mount: &Mount, path: Vec<u8>) {
+    static SENT: [[Mutex<BTreeSet<u64>>; 2]; 3] = [const { [const { Mutex::new(BTreeSet::new()) }; 2] }; 3];
+    let mut sent = SENT[denial as usize][usize::from(mount.is_scaffold())].lock();
     let is_news = sent.len() < MOST_REPORTS && sent.insert(path::hash(&path));
     drop(sent);
     if is_news {
@@ -28,7 +29,7 @@ pub(super) fn missing(directory: &Location, relative: &[u8], denial: Denial) -> 
     let path = directory.path_of(relative);
     let mount = tree().deepest(&path).0.mount();
     if mount.is_scaffold() || matches!(mount.kind, MountKind::Private { .. }) {
-        report(denial, path);
+        report(denial, mount, path);
     }
     Errno::ENOENT
 }
@@ -39,7 +40,7 @@ pub(super) fn read_only(location: &Location, relative: &[u8]) -> Errno {
     let mount = location.mount();
     if !mount.is_own() {
         let denial = if mount.is_scaffold() { Denial::HiddenWrite } else { Denial::ReadOnly };
-        report(denial, path::join(&location.best_path(), relative));
+        report(denial, mount, path::join(&location.best_path(), relative));
     }
     Errno::EROFS
 }

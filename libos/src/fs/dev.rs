@@ -3,13 +3,14 @@
 use super::Location;
 use super::synthetic::{Symlink, Synthetic};
 use super::terminals::{Slaves, TerminalDevice};
-use crate::errno::{Errno, Result};
+use crate::errno::{Errno, Result, ensure};
 use crate::file::{Backing, File, FileOps, Io, OpenFlags};
-use crate::guest::{Sinks, Sources};
+use crate::guest::{GuestPtr, Sinks, Sources};
 use crate::host;
 use crate::task::Task;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use linux_raw_sys::ioctl::RNDGETENTCNT;
 use pal_abi::{FileKind, Metadata, PAGE_SIZE, Sink, Source, Whence};
 
 type Make = fn() -> Arc<dyn Synthetic>;
@@ -120,6 +121,14 @@ impl FileOps for MemoryDevice {
 
     fn metadata(&self, task: &Task, file: &File) -> Result<Metadata> {
         super::metadata_of(task, file)
+    }
+
+    fn ioctl(&self, _task: &Task, _file: &File, request: u32, argument: usize) -> Result<usize> {
+        /// As on Linux, the pool is a key of this many bits, and always full.
+        const ENTROPY: u32 = 256;
+        ensure!(matches!(self, Self::Random | Self::Urandom), ENOTTY);
+        ensure!(request == RNDGETENTCNT, EINVAL);
+        GuestPtr::new(argument).write(&ENTROPY).map(|()| 0)
     }
 
     fn backing(&self) -> Result<Backing<'_>> {

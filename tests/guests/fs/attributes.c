@@ -1,7 +1,9 @@
 // Modes, times, lengths, limits, extended attributes, memory files and devices.
 #include "check.h"
 #include <fcntl.h>
+#include <linux/random.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -106,6 +108,8 @@ static void memory_files_and_devices(void) {
     CHECK_ERRNO(write(CHECK_OK(open("/dev/full", O_WRONLY)), "x", 1), ENOSPC);
     CHECK(read(CHECK_OK(open("/dev/zero", O_RDONLY)), bytes, 64) == 64 && !memcmp(bytes, (char[64]){0}, 64));
     CHECK(read(CHECK_OK(open("/dev/urandom", O_RDONLY)), bytes, 64) == 64 && memcmp(bytes, (char[64]){0}, 64));
+    int entropy = 0;
+    CHECK(ioctl(CHECK_OK(open("/dev/random", O_RDONLY)), RNDGETENTCNT, &entropy) == 0 && entropy > 0);
     CHECK_EQ(write(CHECK_OK(open("/dev/stdout", O_WRONLY)), "done\n", 5), 5);
 }
 

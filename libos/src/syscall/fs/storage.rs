@@ -46,7 +46,7 @@ pub struct HandleHeader {
 }
 
 linux_flags! {
-    pub struct HandleFlags: u32 { AT_SYMLINK_FOLLOW, AT_EMPTY_PATH, AT_HANDLE_FID }
+    pub struct HandleFlags: u32 { AT_SYMLINK_FOLLOW, AT_EMPTY_PATH, AT_HANDLE_FID, AT_HANDLE_CONNECTABLE }
 }
 
 const _: () = assert!(size_of::<Statfs>() == size_of::<linux::statfs>());
@@ -117,8 +117,10 @@ pub fn name_to_handle_at(
     const IDENTIFYING: i32 = 0x81;
     const TOO_SMALL: i32 = 0xff;
     const MOST_BYTES: u32 = 128;
+    let is_connectable = flags.contains(HandleFlags::AT_HANDLE_CONNECTABLE);
+    ensure!(!is_connectable || !flags.intersects(HandleFlags::AT_HANDLE_FID | HandleFlags::AT_EMPTY_PATH), EINVAL);
     let target = find(task, base, path, At::from_bits_truncate(flags.known()?.bits()).with_opt_in_follow())?;
-    let location = target.location().ok_or(Errno::EOPNOTSUPP)?;
+    let location = target.location().filter(|_| !is_connectable).ok_or(Errno::EOPNOTSUPP)?;
     let room = header.cast::<u32>().read()?;
     ensure!(room <= MOST_BYTES, EINVAL);
     let file = location.metadata(task)?;
