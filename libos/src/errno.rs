@@ -34,7 +34,7 @@ errnos! {
     EDEADLK ENAMETOOLONG ENOLCK ENOSYS ENOTEMPTY ELOOP ENOMSG EIDRM ENODATA EBADMSG EOVERFLOW ELIBBAD ENOTSOCK
     EDESTADDRREQ EMSGSIZE EPROTOTYPE ENOPROTOOPT EPROTONOSUPPORT ESOCKTNOSUPPORT EOPNOTSUPP EAFNOSUPPORT EADDRINUSE
     EADDRNOTAVAIL ENETUNREACH ECONNABORTED ECONNRESET ENOBUFS EISCONN ENOTCONN ETOOMANYREFS ETIMEDOUT ECONNREFUSED
-    EALREADY EINPROGRESS ESTALE EDQUOT ECANCELED EOWNERDEAD
+    EHOSTUNREACH EALREADY EINPROGRESS ESTALE EDQUOT ECANCELED EOWNERDEAD
 }
 
 /// An interrupted call unwinds with one of these, which no guest sees. If no signal handler runs, the call is made
@@ -46,6 +46,10 @@ impl Errno {
     pub const RESTART_ALWAYS: Self = Self(513);
     /// `EINTR` after any handler.
     pub const RESTART_UNHANDLED: Self = Self(514);
+
+    pub fn number(self) -> u32 {
+        self.0.into()
+    }
 
     pub fn is_restart(self) -> bool {
         self.0 >= Self::RESTART.0
@@ -121,6 +125,19 @@ impl From<Error> for Errno {
             Error::TooManyHandles => Self::EMFILE,
             Error::BrokenPipe => Self::EPIPE,
             Error::Reset => Self::ECONNRESET,
+            Error::Refused => Self::ECONNREFUSED,
+            Error::Aborted => Self::ECONNABORTED,
+            Error::AddressInUse => Self::EADDRINUSE,
+            Error::AddressUnavailable => Self::EADDRNOTAVAIL,
+            Error::NetworkUnreachable => Self::ENETUNREACH,
+            Error::HostUnreachable => Self::EHOSTUNREACH,
+            Error::NotConnected => Self::ENOTCONN,
+            Error::NoDestination => Self::EDESTADDRREQ,
+            Error::AlreadyConnected => Self::EISCONN,
+            Error::InProgress => Self::EINPROGRESS,
+            Error::StillInProgress => Self::EALREADY,
+            Error::WrongFamily => Self::EAFNOSUPPORT,
+            Error::NoOption => Self::ENOPROTOOPT,
             Error::Gone => Self::ESRCH,
             Error::Cancelled => Self::ECANCELED,
             Error::Stale => Self::ESTALE,

@@ -1,6 +1,7 @@
 //! Asking about, and changing, streams, threads and processes.
 
 use crate::{Access, Bytes, CpuSet, Extent, Handle, Range, Readiness, SliceMut, StreamMode, SystemInfo, Usage};
+use crate::{Address, SocketOption, TcpStatus};
 use crate::{Apply, Queue, TerminalSettings, WindowSize};
 use bitflags::bitflags;
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,16 @@ pub enum Query<'a> {
     Terminal(&'a mut TerminalSettings),
     /// A terminal's size.
     WindowSize(&'a mut WindowSize),
+    /// The address of a `tcp:` or `udp:` stream; unspecified, with port 0, while it has none.
+    OwnAddress(&'a mut Address),
+    /// The peer that it has, is connecting to, or last had. Else `NotConnected`.
+    PeerAddress(&'a mut Address),
+    /// Gives the bits of one of its options.
+    Option(SocketOption),
+    /// Fails with the error that it hasn't reported yet, if any, and forgets that.
+    Failure,
+    /// How a `tcp:` stream is doing.
+    Tcp(&'a mut TcpStatus),
     /// Gives a non-zero number that no other live process or thread of the sandbox has.
     Identity,
     /// What the calling thread, or this process, has used.
@@ -86,6 +97,18 @@ pub enum Change<'a> {
     /// Of an end of a two-way pipe: let the whole sandbox open it as [`Uri::Published`](crate::Uri::Published),
     /// until it hangs up. The name is like a [`PipeName`](crate::PipeName), and apart from those. `Exists` if taken.
     Publish(Bytes<'a>),
+    /// Give a `tcp:` or `udp:` stream its address. Port 0 lets the host choose. Gives
+    /// [`PRIVATE_ADDRESS`](crate::PRIVATE_ADDRESS) or 0, as the next does.
+    Bind(Address),
+    /// Make a `tcp:` stream a server, for which about this many connections may wait.
+    Listen(u32),
+    /// Connect a `tcp:` stream, or set the peer of a `udp:` one. It never waits: after `InProgress` the stream becomes
+    /// writable, and [`Query::Failure`], or this change again, gives the outcome.
+    Connect(Address),
+    /// Forget the peer, and reset any connection to it.
+    Disconnect,
+    /// Set an option of a `tcp:` or `udp:` stream.
+    Option(SocketOption, i32),
     /// Take, change or drop a lock that other users of the host see. `WouldBlock` if another is in the way.
     /// Needs [`Capabilities::LOCKS`](crate::Capabilities::LOCKS).
     Lock(Lock),

@@ -72,9 +72,10 @@ host_abi! {
     /// Changes the length of a file that is open for writing, or the storage behind a part of it.
     StreamSetLength: fn stream_set_length(stream: &Handle, change: &Resize) -> ();
 
-    /// Gives the server's end of the next connection to a [`Uri::PipeServer`]. Interruptible.
+    /// Gives the server's end of the next connection to a [`Uri::PipeServer`] or a `tcp.srv:`. Interruptible.
     ///
     /// The server is readable while a client waits. In [`StreamMode::NONBLOCKING`] it doesn't wait for one.
+    /// A `tcp.srv:` may give [`Error::Preempted`].
     ServerWaitforClient: fn server_wait_for_client(server: &Handle) -> Handle;
 
     /// Answers [`Query::Metadata`] or [`Query::LinkTarget`] about a file, without opening it.

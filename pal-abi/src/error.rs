@@ -85,6 +85,32 @@ pub enum Error {
     BrokenPipe,
     /// The peer went away with data unread.
     Reset,
+    /// Nothing listens at the address.
+    Refused,
+    /// The connection ended before it could be used.
+    Aborted,
+    /// Another stream has the address.
+    AddressInUse,
+    /// The address isn't one of this machine's.
+    AddressUnavailable,
+    /// No route leads to the network.
+    NetworkUnreachable,
+    /// The machine doesn't answer.
+    HostUnreachable,
+    /// The stream has no peer.
+    NotConnected,
+    /// A datagram has nowhere to go.
+    NoDestination,
+    /// The stream has a peer, or is a server.
+    AlreadyConnected,
+    /// The connection is being made.
+    InProgress,
+    /// An earlier request to connect has no outcome yet.
+    StillInProgress,
+    /// The host lacks the family, or the address isn't of the stream's.
+    WrongFamily,
+    /// The stream doesn't have the option.
+    NoOption,
     /// The thread or process has ended.
     Gone,
     /// The host's clock was set while a timer depended on it.

@@ -1,7 +1,9 @@
 //! What the launcher and the libOS tell each other, in postcard's encoding. A PAL only carries it.
 
+use crate::{Address, Protocol};
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 /// The program to run, and the world that it sees. Paths are the guest's.
@@ -35,12 +37,27 @@ pub struct Config {
     pub blocked_signals: u64,
     /// The file tree, each mount after those above it. Directories that lead to a mount are implied.
     pub mounts: Vec<Mount>,
+    /// The addresses of the host's that the guest may know of, beside loopback.
+    pub interfaces: Vec<Interface>,
     /// Whether to write each system call to [`Device::Trace`](crate::Device::Trace).
     pub trace: bool,
     /// Whether to send [`Report::Stats`].
     pub stats: bool,
     /// Whether to rewrite system call sites. Without it every call traps.
     pub rewrite: bool,
+}
+
+/// One address of a network interface.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interface {
+    /// The interface's name.
+    pub name: String,
+    /// Its number, which is the scope of its link-local addresses.
+    pub index: u32,
+    /// The address.
+    pub ip: IpAddr,
+    /// The length of its network's prefix.
+    pub prefix: u8,
 }
 
 /// One part of the guest's file tree.
@@ -97,6 +114,12 @@ pub enum Report {
         /// What it was about.
         path: Vec<u8>,
     },
+    /// The host refused to let the program listen at this address.
+    ListenDenied(Protocol, Address),
+    /// It refused to let it connect or send to this one.
+    ConnectDenied(Protocol, Address),
+    /// The program serves at this address, which only the sandbox can reach.
+    PrivateServer(Protocol, Address),
     /// The program has been stopped by this signal.
     Stopped(u8),
     /// The program died of this signal. Its picoprocess ends next.

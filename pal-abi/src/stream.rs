@@ -1,7 +1,8 @@
 //! Naming, opening, reading and writing streams.
 
-use crate::{Bytes, Clock, Deadline, Handle, Readiness};
+use crate::{Address, Bytes, Clock, Deadline, Family, Handle, Protocol, Readiness};
 use bitflags::bitflags;
+use core::cell::Cell;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -21,6 +22,9 @@ pub enum Uri<'a> {
     /// `pipe:NAME`, a second handle to the end that was [published](crate::Change::Publish) under that name.
     /// [`Error::NotFound`](crate::Error::NotFound) if there is none, or it has hung up.
     Published(Bytes<'a>),
+    /// `tcp:` or `udp:`, with no address yet. It becomes a `tcp.srv:` or `udp.srv:` by
+    /// [`Change::Bind`](crate::Change::Bind). What is said of two-way pipes holds for these too.
+    Network(Protocol, Family),
     /// `dev:`, something of the host's.
     Device(Device),
     /// A second handle to an open stream, sharing its cursor, mode and locks.
@@ -135,10 +139,16 @@ bitflags! {
         const NO_WAIT = 1 << 1;
         /// Leave what is read in the stream. For pipes; on a one-way pipe it never waits.
         const PEEK = 1 << 2;
-        /// Give the whole length of a message, though less fitted. For message pipes.
+        /// Give the whole length of a message, though less fitted. For message pipes and UDP. TCP drops what is read.
         const WHOLE_LENGTH = 1 << 3;
         /// Read a directory into one buffer, as [`EntryHeader`] records. `.` and `..` are among them.
         const ENTRIES = 1 << 4;
+        /// Read TCP's urgent byte, or write one buffer whose last byte is that.
+        const URGENT = 1 << 5;
+        /// More is about to be written, so a TCP host may wait for it. A hint.
+        const MORE = 1 << 6;
+        /// Wait until the buffers are full, if a TCP stream waits at all.
+        const FILL = 1 << 7;
     }
 }
 
@@ -235,24 +245,27 @@ pub enum Position {
 /// How to read or write.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Transfer {
+pub struct Transfer<'a> {
     /// Where.
     pub position: Position,
     /// Options.
     pub flags: TransferFlags,
     /// When a read of a [`Device::ReadinessSet`] stops waiting. Other streams take no notice.
     pub deadline: Deadline,
+    /// For UDP: where a write goes, or the place for the source of a read. Such a write never waits. A server can
+    /// answer only those peers whose address it has read.
+    pub peer: Option<&'a Cell<Address>>,
 }
 
-impl Transfer {
+impl Transfer<'_> {
     /// The next bytes of a stream.
     pub const fn next(flags: TransferFlags) -> Self {
-        Self { position: Position::Next, flags, deadline: Deadline::NEVER }
+        Self { position: Position::Next, flags, deadline: Deadline::NEVER, peer: None }
     }
 
     /// The bytes at `offset` of a file.
     pub const fn at(offset: u64) -> Self {
-        Self { position: Position::At(offset), flags: TransferFlags::empty(), deadline: Deadline::NEVER }
+        Self { position: Position::At(offset), flags: TransferFlags::empty(), deadline: Deadline::NEVER, peer: None }
     }
 }
 

@@ -73,7 +73,7 @@ fn a_broken_manifest() {
     for (text, expected) in [
         ("[fs]\n\nmonts = []".into(), "app.toml:3: unknown key `monts` in [fs]; did you mean `mounts`?"),
         ("[fs]\nmounts = [{ host = 'absent' }]".into(), "absent doesn't exist on the host"),
-        ("[net]\nlisten = []".into(), "app.toml:1: this version of Graphene doesn't support `net`"),
+        ("[net]\nlisten = ['80']".into(), "app.toml:2: bad rule `80`: it has no address"),
         ("\"\\u001b[2J\" = 1".into(), r"unknown key `\x1b[2J`"),
         ("#".repeat((16 << 20) + 1), "the limit is 16 MiB"),
         (format!("a = {}", "[".repeat(100_000)), "nested too deeply"),

@@ -35,7 +35,7 @@ fn each_mistake_is_named() {
         ("--entry sideways true", "rewrite, trap"),
         ("--host windows true", "use linux or linux-basic"),
         ("--host sgx true", "doesn't support `--host sgx`"),
-        ("--listen 127.0.0.1:80 true", "doesn't support `--listen`"),
+        ("--listen 127.0.0.1:99999 true", "--listen: bad rule `127.0.0.1:99999`"),
         ("--limit=memory=1G true", "doesn't support `--limit`"),
         ("--trace=absent/log true", "can't write to absent/log"),
         ("--manifest a true --manifest b", "given twice"),

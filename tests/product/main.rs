@@ -6,6 +6,7 @@ mod deaths;
 mod examples;
 mod image;
 mod launcher;
+mod network;
 mod policy;
 mod terminal;
 mod tracing;

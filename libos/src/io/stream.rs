@@ -29,7 +29,7 @@ pub struct Stream {
 saved_by_serde!(FileKind);
 saved_fields!(Stream { handle, kind, is_reopened });
 
-fn transfer(position: Position) -> Transfer {
+fn transfer(position: Position) -> Transfer<'static> {
     Transfer { position, ..Transfer::next(TransferFlags::INTERRUPTIBLE) }
 }
 

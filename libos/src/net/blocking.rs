@@ -60,11 +60,22 @@ impl<'a> Blocking<'a> {
         }
     }
 
-    fn wait(&self, stream: &Handle) -> Result<()> {
-        ensure!(!self.refuses, EAGAIN);
+    fn may_wait(&self) -> Result<bool> {
         let (mut access, mut mode) = (Access::ReadWrite, StreamMode::empty());
-        host::query(self.own, Query::Mode(&mut access, &mut mode))?;
-        ensure!(!mode.contains(StreamMode::NONBLOCKING), EAGAIN);
+        if !self.refuses {
+            host::query(self.own, Query::Mode(&mut access, &mut mode))?;
+        }
+        Ok(!self.refuses && !mode.contains(StreamMode::NONBLOCKING))
+    }
+
+    /// Comes before a call that knows the socket's mode but not its time-out.
+    pub fn wait_if_blocking(&self, stream: &Handle) -> Result<()> {
+        if self.may_wait()? { self.wait(stream) } else { Ok(()) }
+    }
+
+    /// Sleeps until `stream` is ready. `EAGAIN` if the call may not, or no longer.
+    pub fn wait(&self, stream: &Handle) -> Result<()> {
+        ensure!(self.may_wait()?, EAGAIN);
         let event = pal().stream_get_event(stream, self.interest)?;
         match self.task.sleep_on(&mut [WaitItem::new(&event)], self.deadline.unwrap_or(Deadline::NEVER)) {
             Err(Errno::ETIMEDOUT) => Err(Error::WouldBlock.into()),
@@ -73,4 +84,26 @@ impl<'a> Blocking<'a> {
             outcome => outcome.map(drop),
         }
     }
+}
+
+/// Moves bytes until there are `target`. Once some have moved, an error only ends the transfer.
+#[cold]
+pub fn complete(
+    task: &Task,
+    mut done: usize,
+    target: usize,
+    mut step: impl FnMut(usize) -> Result<usize>,
+) -> Result<usize> {
+    while done < target {
+        match step(done) {
+            Ok(len @ 1..) => done += len,
+            // Only a signal handler may cut the guest's transfer short.
+            Err(errno) if errno.is_restart() => {
+                task.restart.progress.set(done);
+                return Err(errno);
+            }
+            _ => break,
+        }
+    }
+    Ok(done)
 }

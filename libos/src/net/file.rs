@@ -77,7 +77,7 @@ impl FileOps for SocketFile {
         let count = match request {
             FIONREAD => self.socket.unread()? as u64,
             TIOCOUTQ => host::query(self.socket.stream(), Query::Unsent)?,
-            _ => return Err(Errno::ENOTTY),
+            _ => return super::interfaces::ioctl(request, argument).map(|()| 0),
         };
         GuestPtr::new(argument).write(&(count as u32)).map(|()| 0)
     }

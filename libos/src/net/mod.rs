@@ -2,8 +2,11 @@
 
 mod blocking;
 mod file;
+mod inet;
+mod interfaces;
 mod netlink;
 mod options;
+mod rtnetlink;
 mod unix;
 
 pub use file::SocketFile;
@@ -20,7 +23,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use linux_raw_sys::net as linux;
-use options::Options;
+use options::{Options, Setting};
 use pal_abi::{Handle, Readiness, Sink, Source};
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -39,8 +42,11 @@ linux_flags! {
         MSG_DONTWAIT = linux::MSG_DONTWAIT,
         MSG_EOR = linux::MSG_EOR,
         MSG_WAITALL = linux::MSG_WAITALL,
+        MSG_ERRQUEUE = linux::MSG_ERRQUEUE,
         MSG_NOSIGNAL = linux::MSG_NOSIGNAL,
+        MSG_MORE = linux::MSG_MORE,
         MSG_WAITFORONE = 0x1_0000,
+        MSG_FASTOPEN = 0x2000_0000,
         MSG_CMSG_CLOEXEC = linux::MSG_CMSG_CLOEXEC,
     }
 }
@@ -134,6 +140,11 @@ pub trait Socket: core::any::Any + Send + Sync {
     /// The number of bytes that a receive would give at once.
     fn unread(&self) -> Result<usize>;
 
+    /// Whether it serves this `SOL_SOCKET` option itself, though it is one of the common [`Options`].
+    fn overrides_option(&self, _name: u32) -> bool {
+        false
+    }
+
     /// The value of an option that isn't one of the common [`Options`].
     fn option(&self, level: u32, name: u32) -> Result<Vec<u8>>;
 
@@ -154,6 +165,7 @@ impl Save for Box<dyn Socket> {
     fn restore(input: &mut Restorer) -> Result<Self> {
         match input.take()? {
             linux::AF_UNIX => Ok(Box::new(input.restore::<unix::UnixSocket>()?)),
+            linux::AF_INET | linux::AF_INET6 => Ok(Box::new(input.restore::<inet::InetSocket>()?)),
             linux::AF_NETLINK => Ok(Box::new(input.restore::<NetlinkSocket>()?)),
             _ => Err(Errno::EIO),
         }
@@ -163,18 +175,15 @@ impl Save for Box<dyn Socket> {
 /// Linux's `SOCK_MAX`.
 const KINDS: u32 = 11;
 
-fn check_family(family: u32, kind: u32) -> Result<()> {
+pub fn create(family: u32, kind: u32, protocol: u32) -> Result<Box<dyn Socket>> {
     ensure!(family < linux::AF_MAX, EAFNOSUPPORT);
     ensure!(kind < KINDS, EINVAL);
-    if family == linux::AF_UNIX { Ok(()) } else { Err(Errno::EAFNOSUPPORT) }
-}
-
-pub fn create(family: u32, kind: u32, protocol: u32) -> Result<Box<dyn Socket>> {
-    if family == linux::AF_NETLINK {
-        return Ok(Box::new(NetlinkSocket::new(kind, protocol)?));
-    }
-    check_family(family, kind)?;
-    Ok(Box::new(unix::UnixSocket::new(unix::kind_of(kind, protocol)?)?))
+    Ok(match family {
+        linux::AF_UNIX => Box::new(unix::UnixSocket::new(unix::kind_of(kind, protocol)?)?),
+        linux::AF_INET | linux::AF_INET6 => Box::new(inet::InetSocket::new(family, kind, protocol)?),
+        linux::AF_NETLINK => Box::new(NetlinkSocket::new(kind, protocol)?),
+        _ => return Err(Errno::EAFNOSUPPORT),
+    })
 }
 
 /// A socket that the caller gave as a standard stream. The host doesn't say of what sort, so it serves as a connected
@@ -184,6 +193,8 @@ pub fn adopt(stream: Handle) -> Box<dyn Socket> {
 }
 
 pub fn create_pair(task: &Task, family: u32, kind: u32, protocol: u32) -> Result<[Box<dyn Socket>; 2]> {
-    check_family(family, kind)?;
+    if family != linux::AF_UNIX || kind >= KINDS {
+        return create(family, kind, protocol).and(Err(Errno::EOPNOTSUPP));
+    }
     Ok(unix::UnixSocket::pair(task, unix::kind_of(kind, protocol)?)?.map(|socket| Box::new(socket) as _))
 }

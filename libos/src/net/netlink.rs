@@ -1,11 +1,13 @@
-//! Netlink sockets, as far as `mq_notify` needs them: the libOS posts messages, and the guest receives them.
+//! Netlink sockets, on which the libOS is the kernel: it answers [`rtnetlink`] requests, and posts for `mq_notify`.
 
 use super::blocking::Blocking;
-use super::{Details, Kind, MessageFlags, Options, Outgoing, Socket, SocketFile};
+use super::{Details, Kind, MessageFlags, Options, Outgoing, Socket, SocketFile, rtnetlink};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::File;
+use crate::guest::{Sinks, Sources};
 use crate::host::{self, pal};
 use crate::snapshot::{Save, Saver, saved_fields};
+use crate::sync::Mutex;
 use crate::task::Task;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -15,27 +17,50 @@ use linux_raw_sys::net::{AF_NETLINK, SOCK_DGRAM, SOCK_RAW};
 use pal_abi::{Handle, Opened, PipeKind, Query, Readiness, Sink, Transfer, TransferFlags, Uri};
 
 const NETLINK_ROUTE: u32 = 0;
+const MAX_REQUESTS: usize = 32 << 10;
 
 pub struct NetlinkSocket {
     near: Handle,
     /// The kernel's end.
     far: Handle,
     options: Options,
+    /// Its port and its groups, of which none has events. Nobody else writes to it, so a port needn't be unique.
+    name: Mutex<(u32, u32)>,
 }
 
-saved_fields!(NetlinkSocket { near, far, options });
+saved_fields!(NetlinkSocket { near, far, options, name });
+
+/// A `struct sockaddr_nl`.
+fn encode((port, groups): (u32, u32)) -> Vec<u8> {
+    [AF_NETLINK, port, groups].into_iter().flat_map(u32::to_le_bytes).collect()
+}
+
+fn parse(address: &[u8]) -> Result<(u32, u32)> {
+    let [family, port, groups] = super::options::parse::<[u32; 3]>(address)?;
+    ensure!(family & 0xffff == AF_NETLINK, EINVAL);
+    Ok((port, groups))
+}
 
 impl NetlinkSocket {
     pub(super) fn new(kind: u32, protocol: u32) -> Result<Self> {
         ensure!(kind == SOCK_RAW || kind == SOCK_DGRAM, ESOCKTNOSUPPORT);
         ensure!(protocol == NETLINK_ROUTE, EPROTONOSUPPORT);
         let Opened { stream, peer } = pal().stream_open(&Uri::PipePair(PipeKind::Messages))?;
-        Ok(Self { near: stream, far: peer, options: Options::default() })
+        Ok(Self { near: stream, far: peer, options: Options::default(), name: Mutex::default() })
     }
 
     /// `EINVAL` for a socket of another family.
     pub fn of(file: &File) -> Result<&Self> {
         (SocketFile::socket_of(file)? as &dyn Any).downcast_ref().ok_or(Errno::EINVAL)
+    }
+
+    /// Gives its port, which is `wanted` or the process's ID if it had none.
+    fn take_port(&self, task: &Task, wanted: u32) -> u32 {
+        let port = &mut self.name.lock().0;
+        if *port == 0 {
+            *port = if wanted == 0 { task.process.pid } else { wanted };
+        }
+        *port
     }
 
     /// Queues a message from the kernel, if there is room.
@@ -66,8 +91,11 @@ impl Socket for NetlinkSocket {
         None
     }
 
-    fn bind(&self, _task: &Task, _address: &[u8]) -> Result<()> {
-        Err(Errno::EOPNOTSUPP)
+    fn bind(&self, task: &Task, address: &[u8]) -> Result<()> {
+        let (port, groups) = parse(address)?;
+        ensure!(self.take_port(task, port) == port || port == 0, EINVAL);
+        self.name.lock().1 = groups;
+        Ok(())
     }
 
     fn listen(&self, _task: &Task, _backlog: u32) -> Result<()> {
@@ -78,25 +106,31 @@ impl Socket for NetlinkSocket {
         Err(Errno::EOPNOTSUPP)
     }
 
-    fn connect(&self, _task: &Task, _address: &[u8]) -> Result<()> {
-        Err(Errno::EOPNOTSUPP)
+    fn connect(&self, task: &Task, address: &[u8]) -> Result<()> {
+        ensure!(parse(address)? == (0, 0), EPERM);
+        self.take_port(task, 0);
+        Ok(())
     }
 
     fn shutdown(&self, _directions: Readiness) -> Result<()> {
         Err(Errno::EOPNOTSUPP)
     }
 
-    /// A `struct sockaddr_nl` with no port and no groups, which is also the kernel's.
     fn address(&self) -> Result<Vec<u8>> {
-        Ok([AF_NETLINK, 0, 0].into_iter().flat_map(u32::to_le_bytes).collect())
+        Ok(encode(*self.name.lock()))
     }
 
     fn peer_address(&self) -> Result<Vec<u8>> {
-        self.address()
+        Ok(encode((0, 0)))
     }
 
-    fn send(&self, _task: &Task, _message: Outgoing<'_>) -> Result<usize> {
-        Err(Errno::EOPNOTSUPP)
+    fn send(&self, task: &Task, message: Outgoing<'_>) -> Result<usize> {
+        ensure!(message.to.is_empty() || parse(message.to)? == (0, 0), EPERM);
+        ensure!(message.data.total() <= MAX_REQUESTS, EMSGSIZE);
+        let mut requests = alloc::vec![0; message.data.total()];
+        message.data.gather(0, &mut requests)?;
+        rtnetlink::answer(&requests, self.take_port(task, 0), |answer| self.post(answer));
+        Ok(requests.len())
     }
 
     fn receive(
@@ -108,11 +142,16 @@ impl Socket for NetlinkSocket {
     ) -> Result<usize> {
         let options = if flags.contains(MessageFlags::MSG_PEEK) { TransferFlags::PEEK } else { TransferFlags::empty() };
         let read = |how: &Transfer| pal().stream_read(&self.near, how, to.into());
-        let len = Blocking::to_receive(task, self, flags).transfer(&self.near, options, read)?;
+        let len = Blocking::to_receive(task, self, flags).transfer(
+            &self.near,
+            options | TransferFlags::WHOLE_LENGTH,
+            read,
+        )?;
         if let Some(details) = details {
             details.from = self.peer_address()?;
+            details.flags.set(MessageFlags::MSG_TRUNC, len > to.total());
         }
-        Ok(len)
+        Ok(if flags.contains(MessageFlags::MSG_TRUNC) { len } else { len.min(to.total()) })
     }
 
     fn unread(&self) -> Result<usize> {

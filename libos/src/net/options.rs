@@ -29,6 +29,8 @@ pub enum Setting {
     SendBuffer,
     LowWater,
     Priority,
+    /// Bits that mean what the family says.
+    FamilySwitches,
     LingerSeconds,
 }
 
@@ -46,6 +48,12 @@ impl Default for Options {
         options.set(Setting::SendBuffer, DEFAULT_BUFFER.into());
         options.set(Setting::LowWater, 1);
         options
+    }
+}
+
+impl Clone for Options {
+    fn clone(&self) -> Self {
+        Self(self.0.each_ref().map(|value| value.load(Relaxed).into()))
     }
 }
 
@@ -67,13 +75,20 @@ impl Options {
         self.0[setting as usize].load(Relaxed)
     }
 
-    fn set(&self, setting: Setting, value: u64) {
+    pub fn set(&self, setting: Setting, value: u64) {
         self.0[setting as usize].store(value, Relaxed);
     }
 
     #[inline]
     pub fn is_on(&self, name: u32) -> bool {
         self.get(Setting::Switches) & 1 << name != 0
+    }
+
+    pub fn set_linger(&self, on: bool, seconds: u32) {
+        self.switch(SO_LINGER, on);
+        if on {
+            self.set(Setting::LingerSeconds, seconds.into());
+        }
     }
 
     pub fn switch(&self, name: u32, on: bool) {
@@ -94,7 +109,7 @@ pub fn number(value: impl Into<u64>) -> Vec<u8> {
     (value.into() as u32).as_bytes().into()
 }
 
-fn parse<T: FromBytes>(value: &[u8]) -> Result<T> {
+pub fn parse<T: FromBytes>(value: &[u8]) -> Result<T> {
     T::read_from_prefix(value).map(|(value, _)| value).map_err(|_| Errno::EINVAL)
 }
 
@@ -116,7 +131,7 @@ impl dyn Socket + '_ {
         let timeout = |setting| Some(options.get(setting)).filter(|timeout| *timeout != Options::NO_TIMEOUT);
         let timeval = |setting| Timeval::from(timeout(setting).unwrap_or(0)).as_bytes().into();
         Ok(match name {
-            _ if level != SOL_SOCKET => self.option(level, name)?,
+            _ if level != SOL_SOCKET || self.overrides_option(name) => self.option(level, name)?,
             _ if is_switch(name) => number(options.is_on(name)),
             SO_DOMAIN => number(self.family()),
             SO_TYPE => number(self.kind() as u32),
@@ -134,7 +149,7 @@ impl dyn Socket + '_ {
 
     /// setsockopt(2).
     pub fn set_any_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()> {
-        if level != SOL_SOCKET {
+        if level != SOL_SOCKET || self.overrides_option(name) {
             return self.set_option(level, name, value);
         }
         let (options, number) = (self.options(), parse::<u32>(value)?);
@@ -150,10 +165,7 @@ impl dyn Socket + '_ {
             SO_PRIORITY => options.set(Setting::Priority, number.into()),
             SO_LINGER => {
                 let [on, seconds] = parse::<[u32; 2]>(value)?;
-                options.switch(name, on != 0);
-                if on != 0 {
-                    options.set(Setting::LingerSeconds, seconds.into());
-                }
+                options.set_linger(on != 0, seconds);
             }
             SO_RCVTIMEO_OLD | SO_RCVTIMEO_NEW => options.set(Setting::ReceiveTimeout, parse_timeout(value)?),
             SO_SNDTIMEO_OLD | SO_SNDTIMEO_NEW => options.set(Setting::SendTimeout, parse_timeout(value)?),

@@ -6,6 +6,8 @@ use crate::manifest::Manifest;
 use crate::paths;
 use crate::policy::{Node, Policy, Request};
 use crate::text::{quote, show};
+use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
+use pal_abi::Protocol;
 use pal_abi::launch::MountKind;
 use std::ffi::OsStr;
 use std::path::Path;
@@ -52,11 +54,42 @@ pub fn run(file: &OsStr) -> Result<()> {
         format!("             HOME={}", quote(&policy.environment[OsStr::new("HOME")])),
     ];
     lines.extend(set.iter().filter(|line| !line.starts_with("HOME=")).map(|line| format!("             {line}")));
-    lines.push("Network      none of the host's\n\nFiles".into());
+    lines.extend(describe_network(&policy.network));
+    lines.push("\nFiles".into());
     let width = policy.tree.iter().map(|(path, _)| show(path).chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
     lines.extend(policy.tree.iter().map(|(path, node)| format!("  {:width$}  {}", show(path), describe(path, node))));
     lines.push("No other file of the host's is visible.\n".into());
     super::print(&lines.join("\n"))
+}
+
+fn describe_network(rules: &Rules) -> Vec<String> {
+    let kinds = [
+        ("may listen at", "any address", &rules.listen),
+        ("may connect to", "any public address", &rules.connect),
+        ("may never connect to", "any address", &rules.deny),
+    ];
+    let mut lines = vec!["Network      its own loopback, and none of the host's".to_owned()];
+    for (verb, any, rules) in kinds {
+        lines.extend(rules.iter().map(|rule| format!("             {verb} {}", describe_rule(rule, any))));
+    }
+    if !rules.listen.is_empty() || !rules.connect.is_empty() {
+        lines[0] = "Network      its own loopback, and of the host's only this:".into();
+    }
+    lines
+}
+
+fn describe_rule(rule: &Rule, any: &str) -> String {
+    let hosts = if rule.hosts == Hosts::Any { any.to_owned() } else { rule.hosts.to_string() };
+    let protocol = match rule.protocol {
+        Some(Protocol::Tcp) => "TCP",
+        Some(Protocol::Udp) => "UDP",
+        None => "TCP or UDP",
+    };
+    match (rule.ports.start(), rule.ports.end()) {
+        _ if rule.ports == ANY_PORT => format!("{hosts}, on any {protocol} port"),
+        (first, last) if first == last => format!("{hosts}, on {protocol} port {first}"),
+        (first, last) => format!("{hosts}, on {protocol} ports {first} to {last}"),
+    }
 }
 
 fn can_find(program: &Path, policy: &Policy) -> bool {

@@ -2,14 +2,16 @@
 
 use crate::error::{Result, fail};
 use crate::paths;
+use crate::policy::network::{address_rule, connect_rule};
 use crate::policy::{Grant, Origin, Shown, Variable};
 use crate::text::{excerpt, quote, show};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use linux_sandbox::Rule;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-const LATER: [&str; 7] = ["--listen", "--connect", "--name", "--libc", "--key", "--limit", "--audit"];
+const LATER: [&str; 5] = ["--name", "--libc", "--key", "--limit", "--audit"];
 
 const USAGE: &str = "\
 graphene-run [OPTIONS] [--] PROGRAM [ARGS...]
@@ -18,12 +20,13 @@ graphene-run [OPTIONS] [--] PROGRAM [ARGS...]
 
 const EPILOGUE: &str = "\
 By default a program can read the system directories and the current directory, and has a
-private /tmp and home directory. It sees no other file, and no network.
+private /tmp and home directory. It sees no other file, and no network but its own loopback.
 
 Examples:
   graphene-run python3 script.py                  run with the defaults
   graphene-run --rw . sqlite3 notes.db            let it write in the current directory
   graphene-run --ro ~/photos:/in ls /in           show a directory at another path
+  graphene-run --listen 127.0.0.1:8000 ./server   let the host reach a server
   graphene-run ./app --manifest app.toml          take the policy from a manifest
   graphene-run --trace=calls.log cat /etc/hosts   log each system call
 
@@ -43,6 +46,8 @@ pub struct Options {
     pub command: Vec<OsString>,
     pub mounts: Vec<Grant>,
     pub variables: Vec<Variable>,
+    pub listen: Vec<Rule>,
+    pub connect: Vec<Rule>,
     pub trace: Option<Destination>,
     pub stats: Option<Destination>,
     pub basic: bool,
@@ -64,6 +69,8 @@ fn grammar() -> Command {
             option("manifest", "FILE", "Take the policy from a manifest; flags add to it"),
             repeated("ro", "HOST[:GUEST]", "Show a host file or directory, read-only"),
             repeated("rw", "HOST[:GUEST]", "Show one that the program may change"),
+            repeated("listen", "RULE", "Let it serve at [tcp:|udp:]ADDRESS[/PREFIX]:PORT[-PORT]; * is any"),
+            repeated("connect", "RULE", "Let it connect or send to such an address"),
             repeated("env", "NAME[=VALUE]", "Set a variable, or pass the caller's"),
             option("host", "HOST", "linux (default), or linux-basic: no optional capability").overrides_with("host"),
             option("entry", "WAY", "How system calls enter the library OS")
@@ -94,6 +101,8 @@ impl Options {
             command,
             mounts: mounts(&matches)?,
             variables: values(&matches, "env").map(|word| variable(word)).collect::<Result<_>>()?,
+            listen: rules(&matches, "listen", address_rule)?,
+            connect: rules(&matches, "connect", connect_rule)?,
             trace: destination(&matches, "trace")?,
             stats: destination(&matches, "stats")?,
             basic: values(&matches, "host").next().map_or(Ok(false), |host| is_basic(host))?,
@@ -151,6 +160,10 @@ fn split_mount(word: &OsStr) -> Result<(PathBuf, Option<PathBuf>)> {
         fail!("the flag itself gives the access, so leave out the last `:ro` or `:rw`");
     }
     Ok((host(end)?, guest.map(|guest| paths::guest(OsStr::from_bytes(guest))).transpose()?))
+}
+
+fn rules(matches: &ArgMatches, name: &str, parse: fn(&str) -> Result<Rule>) -> Result<Vec<Rule>> {
+    values(matches, name).map(|word| parse(&show(word)).map_err(|error| error.at(format!("--{name}")))).collect()
 }
 
 fn variable(word: &OsStr) -> Result<Variable> {

@@ -28,7 +28,14 @@ fn run(caller: &Caller) -> Result<Ending> {
     let words: Vec<_> = std::env::args_os().collect();
     let Some(options) = Options::parse(&words)? else { return Ok(Ending::Exited(0)) };
     let manifest = options.manifest.as_deref().map(Manifest::load).transpose()?;
-    let request = Request { manifest, command: options.command, mounts: options.mounts, variables: options.variables };
+    let request = Request {
+        manifest,
+        command: options.command,
+        mounts: options.mounts,
+        variables: options.variables,
+        listen: options.listen,
+        connect: options.connect,
+    };
     let policy = Policy::compile(request, caller)?;
     let config = policy.config(caller)?;
 
@@ -38,6 +45,7 @@ fn run(caller: &Caller) -> Result<Ending> {
     let plan = Plan {
         config: Config { trace: trace.is_some(), stats: stats.is_some(), rewrite: options.rewrite, ..config },
         sources: policy.sources(),
+        network: policy.network.clone(),
         libos: crate::LIBOS,
         trace: trace.map(Into::into),
         basic: options.basic,

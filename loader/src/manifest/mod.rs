@@ -7,8 +7,10 @@ mod tests;
 
 use crate::error::Result;
 use crate::paths;
+use crate::policy::network::{MAX_RULES, address_rule, connect_rule};
 use crate::policy::{Grant, MAX_MOUNTS, Origin, Shown};
 use crate::text::excerpt;
+use linux_sandbox::{Rule, Rules};
 use reader::{Schema, Table, Value};
 use source::Source;
 use std::path::{Path, PathBuf};
@@ -17,7 +19,7 @@ use std::path::{Path, PathBuf};
 const MAX_STRINGS: usize = 65_536;
 const MAX_HOSTNAME: usize = 64;
 
-const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs"], later: &["net", "limits", "sgx"] };
+const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs", "net"], later: &["limits", "sgx"] };
 const APP: Schema = Schema {
     name: "[app]",
     keys: &["program", "args", "cwd", "env", "pass_env", "uid", "gid", "hostname"],
@@ -29,7 +31,8 @@ const MOUNT: Schema = Schema {
     keys: &["path", "host", "access", "cache", "type"],
     later: &["key", "ioctls", "trusted"],
 };
-const SCHEMAS: [&Schema; 4] = [&TOP, &APP, &FS, &MOUNT];
+const NET: Schema = Schema { name: "[net]", keys: &["listen", "connect", "deny"], later: &[] };
+const SCHEMAS: [&Schema; 5] = [&TOP, &APP, &FS, &MOUNT, &NET];
 
 /// A manifest whose values are well formed. Whether its host paths exist is the policy's concern.
 #[derive(Debug)]
@@ -40,6 +43,7 @@ pub struct Manifest {
     /// Whether the system directories are shown.
     pub system: bool,
     pub mounts: Vec<Grant>,
+    pub network: Rules,
 }
 
 /// The `[app]` table.
@@ -57,7 +61,13 @@ pub struct App {
 
 impl Default for Manifest {
     fn default() -> Self {
-        Self { folder: PathBuf::new(), app: App::default(), system: true, mounts: Vec::new() }
+        Self {
+            folder: PathBuf::new(),
+            app: App::default(),
+            system: true,
+            mounts: Vec::new(),
+            network: Rules::default(),
+        }
     }
 }
 
@@ -83,6 +93,9 @@ impl Manifest {
         if let Some(table) = top.read("fs", |value| value.table(&FS))? {
             manifest.system = table.read("system", Value::boolean)?.unwrap_or(true);
             manifest.mounts = table.list("mounts", MAX_MOUNTS, |value| mount(value, folder))?;
+        }
+        if let Some(table) = top.read("net", |value| value.table(&NET))? {
+            manifest.network = net(&table)?;
         }
         Ok(manifest)
     }
@@ -144,4 +157,15 @@ fn mount(value: Value, folder: &Path) -> Result<Grant> {
     };
     let shown = shown.map_err(|problem| value.error(problem))?;
     Ok(Grant { guest, shown, origin: Origin::Manifest(value.place()) })
+}
+
+fn net(table: &Table) -> Result<Rules> {
+    let rules = |key, parse: fn(&str) -> Result<Rule>| {
+        table.list(key, MAX_RULES, |value| parse(value.string()?).map_err(|error| error.at(value.place())))
+    };
+    Ok(Rules {
+        listen: rules("listen", address_rule)?,
+        connect: rules("connect", connect_rule)?,
+        deny: rules("deny", address_rule)?,
+    })
 }

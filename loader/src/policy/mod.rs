@@ -3,6 +3,7 @@
 mod defaults;
 mod environment;
 mod grants;
+pub mod network;
 mod program;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,7 @@ use crate::error::{Result, fail};
 use crate::manifest::Manifest;
 use crate::paths::to_bytes;
 use crate::text::{excerpt, show};
-use linux_sandbox::MountSource;
+use linux_sandbox::{MountSource, Rule, Rules};
 use pal_abi::launch::{Config, Mount};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -37,6 +38,8 @@ pub struct Request {
     pub command: Vec<OsString>,
     pub mounts: Vec<Grant>,
     pub variables: Vec<Variable>,
+    pub listen: Vec<Rule>,
+    pub connect: Vec<Rule>,
 }
 
 /// What will run, and all that it can see.
@@ -55,13 +58,16 @@ pub struct Policy {
     pub groups: Vec<u32>,
     pub hostname: Vec<u8>,
     pub tree: Tree,
+    pub network: Rules,
 }
 
 impl Policy {
     pub fn compile(request: Request, caller: &Caller) -> Result<Self> {
         let has_manifest = request.manifest.is_some();
-        let Manifest { folder, app, system, mut mounts } = request.manifest.unwrap_or_default();
+        let Manifest { folder, app, system, mut mounts, mut network } = request.manifest.unwrap_or_default();
         mounts.extend(request.mounts);
+        network.listen.extend(request.listen);
+        network.connect.extend(request.connect);
 
         let mut tree = Tree::default();
         defaults::add_own(&mut tree);
@@ -100,6 +106,7 @@ impl Policy {
             groups: if (uid, gid) == (caller.uid, caller.gid) { caller.groups.clone() } else { Vec::new() },
             hostname: app.hostname.map_or_else(|| caller.hostname.clone(), String::into_bytes),
             tree,
+            network,
         };
         policy.check_sizes()?;
         Ok(policy)
@@ -152,6 +159,7 @@ impl Policy {
                 .iter()
                 .map(|(path, node)| Mount { path: to_bytes(path), kind: node.kind.clone() })
                 .collect(),
+            interfaces: network::interfaces(&self.network),
             ..Config::default()
         })
     }

@@ -5,7 +5,7 @@ use super::{UnixSocket, envelope, real_identity};
 use crate::errno::{Errno, Result, ensure};
 use crate::guest::{Sinks, Sources};
 use crate::host::pal;
-use crate::net::blocking::Blocking;
+use crate::net::blocking::{Blocking, complete};
 use crate::net::options::Setting;
 use crate::net::{Details, Identity, MessageFlags, Outgoing};
 use crate::task::Task;
@@ -16,28 +16,6 @@ use pal_abi::{Handle, Sink, TransferFlags};
 
 /// The most bytes that travel with an envelope. The rest of a longer message follows plainly.
 const MAX_ENVELOPED: usize = 32 << 10;
-
-/// Moves bytes until there are `target`. Once some have moved, an error only ends the transfer.
-#[cold]
-fn complete(
-    task: &Task,
-    mut done: usize,
-    target: usize,
-    mut step: impl FnMut(usize) -> Result<usize>,
-) -> Result<usize> {
-    while done < target {
-        match step(done) {
-            Ok(len @ 1..) => done += len,
-            // Only a signal handler may cut the guest's transfer short.
-            Err(errno) if errno.is_restart() => {
-                task.restart.progress.set(done);
-                return Err(errno);
-            }
-            _ => break,
-        }
-    }
-    Ok(done)
-}
 
 impl UnixSocket {
     pub(super) fn send_bytes(&self, task: &Task, message: Outgoing<'_>) -> Result<usize> {

@@ -4,10 +4,10 @@ use super::Call;
 use crate::syscall::net::{connection, options, transfer};
 
 pub const CALLS: &[Call] = calls![
-    connection::socket = "AF_UNIX, and AF_NETLINK for `mq_notify` only",
+    connection::socket = "Unix, TCP, UDP, and enough of NETLINK_ROUTE to list interfaces",
     connection::socketpair,
     connection::bind,
-    connection::listen = "a short backlog admits more connections than it says",
+    connection::listen = "on a Unix socket, a short backlog admits more connections than it says",
     connection::accept,
     connection::accept4,
     connection::connect,
@@ -15,11 +15,11 @@ pub const CALLS: &[Call] = calls![
     connection::getsockname,
     connection::getpeername,
     options::getsockopt,
-    options::setsockopt = "no filters, time stamps or SO_PEEK_OFF; a change after fork holds in that process only",
-    transfer::sendto = "no MSG_OOB",
-    transfer::recvfrom = "no MSG_OOB",
-    transfer::sendmsg = "no MSG_OOB",
-    transfer::recvmsg = "no MSG_OOB",
-    transfer::sendmmsg = "no MSG_OOB",
-    transfer::recvmmsg = "no MSG_OOB",
+    options::setsockopt = "no filters, time stamps, multicast groups or SO_PEEK_OFF; SO_LINGER never waits; IP_RECVERR has no effect; after fork, a time-out or a Unix socket's option changes in one process only",
+    transfer::sendto = "MSG_OOB on TCP only; no IP control messages",
+    transfer::recvfrom = "MSG_OOB on TCP only; no IP control messages",
+    transfer::sendmsg = "MSG_OOB on TCP only; no IP control messages",
+    transfer::recvmsg = "MSG_OOB on TCP only; no IP control messages",
+    transfer::sendmmsg = "MSG_OOB on TCP only; no IP control messages",
+    transfer::recvmmsg = "MSG_OOB on TCP only; no IP control messages",
 ];

@@ -5,6 +5,7 @@ mod exceptions;
 mod files;
 mod memory;
 mod names;
+mod network;
 mod pipes;
 mod processes;
 mod threads;
@@ -17,6 +18,7 @@ pub const CHECKS: &[crate::harness::Check] = crate::checks! {
     files: [offsets, many_buffers, bad_buffers, modes, cursors, lengths, attributes, xattrs, locks, read_only_mounts]
     memory: [zeroed_pages, protection, moves, private_files, shared_files, stores]
     names: [creation, directories, links, renames, unlinked_files, paths_from, fifos, guest_view]
+    network: [connections, datagrams, servers_need_a_rule]
     pipes: [one_way, two_way, messages, servers, published_ends, handles_travel, interrupted_reads, many_handles]
     processes: [fresh_start, copies, copies_without_guest, doorbells, kills_ring_the_rest, freezing, alarms, splitting, many_processes]
     threads: [blocks_and_stacks, delays, no_interrupt_is_lost, affinity_and_time, doorbell_outlives_a_thread, many_threads]

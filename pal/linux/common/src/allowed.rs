@@ -1,9 +1,10 @@
 //! The host calls that a picoprocess may make.
 
 use crate::filter::Check::{self, *};
+use crate::network::{LEVEL_IP, LEVEL_TCP};
 use linux_raw_sys::general::*;
 use linux_raw_sys::ioctl::*;
-use linux_raw_sys::net::{AF_UNIX, MSG_DONTWAIT, MSG_NOSIGNAL, SOCK_SEQPACKET, SOCK_STREAM};
+use linux_raw_sys::net::*;
 
 /// Interrupts a thread and rings a doorbell. A process that doesn't expect it ignores it.
 pub const INTERRUPT_SIGNAL: u32 = SIGURG;
@@ -65,6 +66,19 @@ const MAP_FLAGS: u32 = MAP_SHARED | MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS | MA
 const RIGHTS: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 const FUTEX_OPTIONS: u32 = FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME;
 const SOCKET_TYPES: &[u32] = &[SOCK_STREAM | O_CLOEXEC, SOCK_SEQPACKET | O_CLOEXEC];
+const SEND_FLAGS: u32 = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_OOB;
+const TCP_SETTINGS: &[u32] = &[TCP_NODELAY, TCP_CORK, TCP_QUICKACK, TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT];
+const SETTINGS: &[Check] = &[
+    OneOf(1, &[SOL_SOCKET, LEVEL_TCP]),
+    When(1, SOL_SOCKET, &OneOf(2, &[SO_KEEPALIVE, SO_REUSEADDR])),
+    When(1, LEVEL_TCP, &OneOf(2, TCP_SETTINGS)),
+];
+const READINGS: &[Check] = &[
+    OneOf(1, &[SOL_SOCKET, LEVEL_TCP, LEVEL_IP]),
+    When(1, SOL_SOCKET, &OneOf(2, &[SO_PEERNAME, SO_ERROR, SO_DOMAIN, SO_SNDBUF, SO_RCVBUF])),
+    When(1, LEVEL_TCP, &OneOf(2, &[TCP_INFO, TCP_NODELAY])),
+    When(1, LEVEL_IP, &OneOf(2, &[IP_OPTIONS])),
+];
 const SIGNALS: &[u32] = &[INTERRUPT_SIGNAL, SIGKILL, SIGSTOP, SIGCONT];
 
 /// The filter tries the rows in order, so the busiest come first.
@@ -88,7 +102,11 @@ pub const HOST_CALLS: &[Row] = table! {
     __NR_preadv2 [Within(5, 0)] "reads into several buffers";
     __NR_pwritev2 [Within(5, RWF_NOWAIT)] "writes from several buffers";
     __NR_recvmsg [] "receives handles, and peeks at a pipe";
-    __NR_sendto [Null(4), Within(3, MSG_DONTWAIT | MSG_NOSIGNAL)] "writes without waiting; never to an address";
+    __NR_sendto [Null(4), Within(3, SEND_FLAGS)] "writes without waiting; never to an address";
+    __NR_accept4 [Null(1)] "takes a connection, at a socket that the monitor has made listen";
+    __NR_getsockopt [All(READINGS)] "a socket's peer, error and state; no credentials or pidfds";
+    __NR_setsockopt [All(SETTINGS)] "the options that are set for each connection; no routes, filters or lingering";
+    __NR_shutdown [] "ends a socket's reading or writing";
     __NR_lseek [] "moves a cursor";
     __NR_getdents64 [] "reads a directory";
     __NR_fcntl [OneOf(1, FCNTLS), When(1, F_SETFL, &Within(2, O_NONBLOCK | O_APPEND | O_DIRECT))]

@@ -22,6 +22,8 @@ pub enum Check {
     Null(u32),
     /// If it has this value, another check applies.
     When(u32, u32, &'static Check),
+    /// It passes all of these.
+    All(&'static [Check]),
     /// It is the monitor's socket.
     Monitor(u32),
     /// It is any other descriptor.
@@ -48,7 +50,7 @@ const ARCHITECTURE: u32 = 4;
 const ADDRESS_HIGH: u32 = 12;
 const ARGUMENTS: u32 = 16;
 
-const MAX_INSTRUCTIONS: usize = 384;
+const MAX_INSTRUCTIONS: usize = 448;
 const REFUSE: u32 = SECCOMP_RET_ERRNO | EPERM;
 const UNKNOWN: u32 = SECCOMP_RET_ERRNO | ENOSYS;
 
@@ -134,6 +136,7 @@ impl Filter {
                 self.load(low(index));
                 return self.when(value, |filter| filter.check(then, picoprocess));
             }
+            Check::All(checks) => return checks.iter().for_each(|check| self.check(check, picoprocess)),
             Check::Monitor(index) => {
                 self.load(low(index));
                 self.jump(BPF_JEQ, picoprocess.monitor as u32, 1, 0);

@@ -7,5 +7,6 @@ pub mod boot;
 pub mod files;
 pub mod filter;
 pub mod message;
+pub mod network;
 pub mod protocol;
 pub mod sys;

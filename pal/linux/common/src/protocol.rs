@@ -6,13 +6,16 @@
 //! which is a result or a negated errno, and then its payload and descriptors.
 
 use crate::files::Opening;
-use pal_abi::{Clock, CpuSet, Existing, FileEvents, NewTime, PipeKind, Readiness, Resize};
+use pal_abi::{Address, Family, Protocol, SocketOption};
+use pal_abi::{Clock, CpuSet, Existing, FileEvents, NewTime, PipeKind, Resize};
 use serde::{Deserialize, Serialize};
 
 /// The longest encoded request: two paths and a little more.
 pub const MAX_REQUEST: usize = 2 * 4096 + 64;
 /// The longest payload of a request. With the request, it fits a socket's default buffer.
 pub const MAX_PAYLOAD: usize = 192 << 10;
+/// The longest UDP datagram.
+pub const MAX_DATAGRAM: usize = 0xffff;
 /// The longest name of a pipe.
 pub const MAX_PIPE_NAME: usize = 160;
 
@@ -71,10 +74,12 @@ pub enum Request<'a> {
     Send(bool),
     /// \[pipe\] Gives a pipe that holds a copy of what a one-way pipe does, and has no writer.
     Peek,
-    /// \[pipe\] Ends reading, writing or both.
-    Shutdown(Readiness),
     /// \[pipe\] The result is the capacity of a two-way pipe, after raising it to this.
     Capacity(u64),
+    /// Gives a TCP or UDP socket.
+    Socket(Protocol, Family),
+    /// \[socket\] Does something with one.
+    Network(Network),
     /// Starts a fresh picoprocess. Gives its ID as the result, its pidfd, and the stream to it.
     Spawn,
     /// Gives a pidfd for the picoprocess with this ID.
@@ -87,6 +92,23 @@ pub enum Request<'a> {
     SetAffinity(Thread, CpuSet),
     /// Gives a `SystemInfo`.
     System,
+}
+
+/// What [`Request::Network`] does, as in `pal_abi::Change` and `Query`. Addresses are those that the guest sees.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Network {
+    Bind(Address),
+    Listen(u32),
+    Connect(Address),
+    Disconnect,
+    /// Sends the payload.
+    SendTo(Address),
+    /// Takes the next datagram, or peeks (true). Gives its length, and its source's `RawAddress` before its bytes.
+    ReceiveFrom(bool),
+    /// Gives an `Address`.
+    OwnAddress,
+    Option(SocketOption),
+    SetOption(SocketOption, i32),
 }
 
 /// What [`Request::Make`] makes, as in `pal_abi::Create`.

@@ -9,6 +9,7 @@ extern crate alloc;
 mod filter;
 mod lifecycle;
 mod mounts;
+mod network;
 mod paths;
 mod raw;
 mod requests;
@@ -18,6 +19,7 @@ pub const CHECKS: &[pal_conformance::harness::Check] = pal_conformance::checks! 
     filter: [unlisted_calls, narrowed_arguments, addresses]
     lifecycle: [obey_orders, die, linger, close_output, litter, churn]
     mounts: [read_only_under_writable, without_mount_points, host_as_root, root_files]
+    network: [addresses, unasked_datagrams]
     paths: [outside, read_only, set_id_bits, inherited_streams, descriptors]
     requests: [strangers, garbage, silence]
 };

@@ -45,6 +45,6 @@ pub fn garbage() {
 pub fn silence() {
     let both = Readiness::READ | Readiness::WRITE;
     change(&device(Device::Launcher).or_fail(), Change::Shutdown(both)).or_fail();
-    assert_eq!(request(Request::Shutdown(both), &[raw::monitor()]), Ok(0));
+    assert_eq!(host!(__NR_shutdown, raw::monitor(), linux_raw_sys::net::SHUT_RDWR), Ok(0));
     exit(pal_conformance::PASSED)
 }

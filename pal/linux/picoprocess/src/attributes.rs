@@ -1,9 +1,10 @@
 //! Sends each query and change to what serves it.
 
 use crate::handle::{self, Kind};
-use crate::{clock, files, locks, memory, monitor, process, terminal, thread, wait};
+use crate::{clock, files, locks, memory, monitor, network, process, terminal, thread, wait};
 use linux_common::files::{open_mode, set_mode};
-use linux_common::protocol::Request;
+use linux_common::network::tcp_status;
+use linux_common::protocol::{Network, Request};
 use linux_common::sys::Fd;
 use linux_common::syscall;
 use linux_raw_sys::general::*;
@@ -51,6 +52,11 @@ pub fn query(object: &Handle, query: Query<'_>) -> Result<u64> {
         Query::Timer(setting) => answer(setting, monitor::ask(&Request::Timer, &[fd?])),
         Query::Terminal(settings) => answer(settings, terminal::settings(fd?)),
         Query::WindowSize(size) => answer(size, terminal::window_size(fd?)),
+        Query::OwnAddress(address) => answer(address, network::own_address(fd?)),
+        Query::PeerAddress(address) => answer(address, network::peer_address(fd?)),
+        Query::Option(option) => network::option(fd?, option),
+        Query::Failure => network::failure(fd?),
+        Query::Tcp(status) => answer(status, tcp_status(fd?).map_err(Error::from)),
         Query::Identity => process::identity(object),
         Query::Usage(usage) => answer(usage, process::usage(object)),
         Query::CpuTime if handle::is(object, Kind::ThisProcess) => clock::process_cpu_time(),
@@ -78,7 +84,11 @@ pub fn change(object: &Handle, change: &Change<'_>) -> Result<u64> {
         Change::Permissions(permissions) => return by_monitor(Request::Permissions(*permissions), &[fd?]),
         Change::Times(accessed, modified) => return by_monitor(Request::Times(*accessed, *modified), &[fd?]),
         Change::RemoveXattr(name) => return by_monitor(Request::RemoveXattr(name), &[fd?]),
-        Change::Shutdown(directions) => return by_monitor(Request::Shutdown(*directions), &[fd?]),
+        Change::Bind(address) => return network::request(fd?, Network::Bind(*address)),
+        Change::Listen(backlog) => return network::request(fd?, Network::Listen(*backlog)),
+        Change::Connect(address) => return network::request(fd?, Network::Connect(*address)),
+        Change::Disconnect => return network::request(fd?, Network::Disconnect),
+        Change::Option(option, value) => return network::set_option(fd?, *option, *value),
         Change::Publish(name) => return by_monitor(Request::Publish(name), &[fd?]),
         Change::WatchFile(file, events) => return by_monitor(Request::WatchFile(*events), &[fd?, handle::fd(file)?]),
         Change::UnwatchFile(watch) => return by_monitor(Request::UnwatchFile(*watch), &[fd?]),
@@ -88,6 +98,7 @@ pub fn change(object: &Handle, change: &Change<'_>) -> Result<u64> {
             let pending = monitor::send(&Request::SetXattr(name, *existing), &[fd?], &[(&**value).into()])?;
             Ok(pending.wait(false, &mut []).map(drop)?)
         }
+        Change::Shutdown(directions) => network::shut_down(fd?, *directions),
         Change::Unlink(name) => files::remove(fd?, name, false),
         Change::RemoveDirectory(name) => files::remove(fd?, name, true),
         Change::Mode(mode) => Ok(set_mode(fd?, *mode)?),

@@ -20,6 +20,7 @@ mod layout;
 mod locks;
 mod memory;
 mod monitor;
+mod network;
 mod open;
 mod process;
 mod sandbox;

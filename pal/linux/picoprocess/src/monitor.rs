@@ -49,6 +49,20 @@ pub fn send(request: &Request<'_>, fds: &[Fd], payload: &[Source<'_>]) -> sys::R
 }
 
 impl Pending {
+    /// Waits for a reply that has no descriptors, and spreads its payload over `head` and `rest`.
+    pub fn wait_scattering(&self, head: &mut [u8], rest: &[Sink<'_>]) -> sys::Result<u64> {
+        let mut header = [0; size_of::<i64>()];
+        let ours = [Sink::from(&mut header[..]), head.into()];
+        let places = ours.iter().chain(rest).map(Sink::parts).map(|(address, len)| [address, len]);
+        scratch::with(ours.len() + rest.len(), places, |places| {
+            // SAFETY: each place has the layout of the sink that it copies, and those outlive this.
+            let sinks = unsafe { core::slice::from_raw_parts(places.as_ptr().cast(), places.len()) };
+            message::receive(self.0.0, sinks, 0, drop)
+        })?
+        .and_then(|arrival| if arrival.len < header.len() { Err(Errno(EIO)) } else { Ok(()) })?;
+        Ok(sys::decode(usize::from_ne_bytes(header))? as u64)
+    }
+
     /// Waits for the reply, and puts what fits of its payload in `payload`.
     pub fn wait(&self, interruptible: bool, payload: &mut [u8]) -> sys::Result<Reply> {
         let mut header = [0; size_of::<i64>()];

@@ -1,12 +1,12 @@
 //! Reading and writing, with and without handles.
 
 use crate::handle::{self, Kind};
-use crate::{interruptible, monitor, process, sandbox, wait};
+use crate::{interruptible, monitor, network, process, sandbox, wait};
 use linux_common::protocol::{MAX_PAYLOAD, Request};
 use linux_common::sys::{Fd, Owned};
 use linux_common::{arguments, files, message, syscall};
 use linux_raw_sys::general::*;
-use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_TRUNC};
+use linux_raw_sys::net::{MSG_DONTWAIT, MSG_MORE, MSG_NOSIGNAL, MSG_OOB, MSG_PEEK, MSG_TRUNC, MSG_WAITALL};
 use pal_abi::*;
 
 /// The offset that means a stream's cursor to `preadv2` and `pwritev2`.
@@ -20,7 +20,7 @@ fn is_interruptible(how: &Transfer) -> bool {
 /// The host call for a transfer with one buffer and no options, which is nearly every one.
 #[inline(always)]
 fn simple(stream: &Handle, how: &Transfer, (address, len): (usize, usize), calls: [u32; 2]) -> Option<Result<usize>> {
-    if !handle::is(stream, Kind::Stream) || !TransferFlags::INTERRUPTIBLE.contains(how.flags) {
+    if !handle::is(stream, Kind::Stream) || !TransferFlags::INTERRUPTIBLE.contains(how.flags) || how.peer.is_some() {
         return None;
     }
     let (number, offset) = match how.position {
@@ -63,6 +63,9 @@ fn read_any(stream: &Handle, how: &Transfer, buffers: &[Sink<'_>]) -> Result<usi
     let (fd, interruptible) = (handle::fd(stream)?, is_interruptible(how));
     if handle::is(stream, Kind::ReadinessSet) {
         return wait::read_set(fd, buffers, &Wait { deadline: how.deadline, interruptible });
+    }
+    if let Some(from) = how.peer {
+        return network::receive_from(fd, how, from, buffers);
     }
     if how.flags.contains(TransferFlags::ENTRIES) {
         let [buffer] = buffers else { return Err(Error::Invalid) };
@@ -108,13 +111,25 @@ fn write_any(stream: &Handle, how: &Transfer, buffers: &[Source<'_>]) -> Result<
         // SAFETY: sources have the layout of `iovec`s, and the kernel only reads.
         unsafe { interruptible::call(interruptible, __NR_pwritev2, arguments) }.map_err(Error::from)
     };
-    if !how.flags.contains(TransferFlags::NO_WAIT) {
-        return vectored(is_interruptible(how), 0);
+    if let Some(to) = how.peer {
+        return network::send_to(fd, to.get(), buffers);
     }
-    if let [buffer] = buffers {
+    let option = |ours, hosts| if how.flags.contains(ours) { hosts } else { 0 };
+    let flags = option(TransferFlags::NO_WAIT, MSG_DONTWAIT)
+        | option(TransferFlags::MORE, MSG_MORE)
+        | option(TransferFlags::URGENT, MSG_OOB);
+    if let ([buffer], 1..) = (buffers, flags) {
         let (address, len) = buffer.parts();
+        let interruptible = is_interruptible(how) && flags & MSG_DONTWAIT == 0;
+        let arguments = arguments![fd, address, len, flags | MSG_NOSIGNAL];
         // SAFETY: the kernel only reads.
-        return Ok(unsafe { syscall!(__NR_sendto, fd, address, len, MSG_DONTWAIT | MSG_NOSIGNAL) }?);
+        return Ok(unsafe { interruptible::call(interruptible, __NR_sendto, arguments) }?);
+    }
+    if flags & MSG_OOB != 0 {
+        return Err(Error::Invalid);
+    }
+    if flags & MSG_DONTWAIT == 0 {
+        return vectored(is_interruptible(how), 0);
     }
     match vectored(false, RWF_NOWAIT) {
         // Sockets take that flag since Linux 6.4.
@@ -145,12 +160,19 @@ pub fn send(stream: &Handle, data: &[u8], handles: &[&Handle]) -> Result<usize> 
     relay(&fds[..=handles.len()], &[data.into()])
 }
 
-pub fn receive(stream: &Handle, how: &Transfer, buffers: &[Sink<'_>], handles: &mut [Handle]) -> Result<Received> {
+/// The flags of `recvmsg`, and whether it is interruptible.
+pub fn receive_flags(how: &Transfer) -> (u32, bool) {
     let option = |ours, hosts| if how.flags.contains(ours) { hosts } else { 0 };
     let flags = option(TransferFlags::NO_WAIT, MSG_DONTWAIT)
         | option(TransferFlags::PEEK, MSG_PEEK)
-        | option(TransferFlags::WHOLE_LENGTH, MSG_TRUNC);
-    let interruptible = is_interruptible(how) && !how.flags.contains(TransferFlags::NO_WAIT);
+        | option(TransferFlags::WHOLE_LENGTH, MSG_TRUNC)
+        | option(TransferFlags::URGENT, MSG_OOB)
+        | option(TransferFlags::FILL, MSG_WAITALL);
+    (flags, is_interruptible(how) && !how.flags.contains(TransferFlags::NO_WAIT))
+}
+
+pub fn receive(stream: &Handle, how: &Transfer, buffers: &[Sink<'_>], handles: &mut [Handle]) -> Result<Received> {
+    let (flags, interruptible) = receive_flags(how);
     let (socket, mut count) = (handle::fd(stream)?, 0);
     let take = |fd: Owned| {
         if let Some(place) = handles.get_mut(count) {
@@ -166,8 +188,12 @@ pub fn receive(stream: &Handle, how: &Transfer, buffers: &[Sink<'_>], handles: &
     Ok(Received { bytes: arrival.len, handles: count })
 }
 
-/// The monitor sends a server each connection as a handle.
 pub fn accept(server: &Handle) -> Result<Handle> {
+    network::accept(handle::fd(server)?)?.map_or_else(|| accept_pipe(server), Ok)
+}
+
+/// The monitor sends a server each connection as a handle.
+fn accept_pipe(server: &Handle) -> Result<Handle> {
     let mut connection = [Handle::NONE];
     let mut attempt = |flags| receive(server, &Transfer::next(flags), &[Sink::from(&mut [0][..])], &mut connection);
     let waits = || Ok::<_, Error>(!files::open_mode(handle::fd(server)?)?.1.contains(StreamMode::NONBLOCKING));

@@ -4,7 +4,7 @@ use crate::channel::{self, News};
 use crate::error::Context;
 use crate::landlock::{self, Rules};
 use crate::layers::Layers;
-use crate::monitor::{self, Children, Grants, Inherited, Monitor, Nursery, Policy};
+use crate::monitor::{self, Children, Grants, Inherited, Monitor, Network, Nursery, Policy};
 use crate::privileged::{self, Trees};
 use crate::scratch::Scratch;
 use crate::view::{self, Roots};
@@ -158,7 +158,9 @@ impl Setup<'_> {
         }
 
         let nursery = Nursery::new(pal, boot_file, grants.is_some()).to("leave the caller's process group")?;
-        let monitor = Monitor::new(Policy::new(inherited, grants), children, nursery, requests, self.news.as_fd());
+        let network = Network::new(self.plan, &random).to("read /dev/urandom")?;
+        let monitor =
+            Monitor::new(Policy::new(inherited, grants), network, children, nursery, requests, self.news.as_fd());
         let monitor = monitor.to("prepare the reference monitor")?;
         monitor.run(random.as_fd())
     }

@@ -12,6 +12,8 @@ pub struct Plan {
     pub config: Config,
     /// For each mount of `config`, in order: where a `MountKind::Host` comes from.
     pub sources: Vec<Option<MountSource>>,
+    /// The addresses that it may use.
+    pub network: crate::Rules,
     /// The libOS's ELF image. The start is quicker if the program embeds it at a page boundary.
     pub libos: &'static [u8],
     /// Where `--trace` goes.

@@ -18,8 +18,10 @@ const OWN_CALLS: &[u32] = &[
     __NR_getxattr, __NR_listxattr, __NR_setxattr, __NR_removexattr,
     // Objects and pipes.
     __NR_eventfd2, __NR_timerfd_create, __NR_timerfd_gettime, __NR_epoll_create1, __NR_memfd_create, __NR_sysinfo,
-    __NR_inotify_init1, __NR_inotify_add_watch, __NR_inotify_rm_watch, __NR_shutdown, __NR_getsockopt, __NR_setsockopt,
+    __NR_inotify_init1, __NR_inotify_add_watch, __NR_inotify_rm_watch,
     __NR_tee,
+    // The network.
+    __NR_socket, __NR_bind, __NR_listen, __NR_connect, __NR_getsockname, __NR_recvfrom,
     // Its loop and its heap.
     __NR_epoll_pwait, __NR_brk,
 ];

@@ -8,6 +8,7 @@ mod children;
 mod files;
 mod filter;
 mod grants;
+mod network;
 mod objects;
 mod pipes;
 mod policy;
@@ -15,6 +16,7 @@ mod reply;
 
 pub use children::{Children, FD_INFO, Nursery};
 pub use grants::Grants;
+pub use network::Network;
 pub use policy::{Inherited, Policy};
 
 use crate::channel::{self, News};
@@ -32,6 +34,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 pub struct Monitor<'a> {
     policy: Policy,
+    network: Network,
     children: Children,
     nursery: Nursery,
     servers: Servers,
@@ -49,6 +52,7 @@ fn watch(events: &OwnedFd, fd: BorrowedFd<'_>, interest: EventFlags) -> Result<(
 impl<'a> Monitor<'a> {
     pub fn new(
         policy: Policy,
+        network: Network,
         children: Children,
         nursery: Nursery,
         requests: OwnedFd,
@@ -59,7 +63,7 @@ impl<'a> Monitor<'a> {
         for fd in [requests.as_fd(), launcher, deaths.as_fd()] {
             watch(&events, fd, EventFlags::IN | EventFlags::RDHUP)?;
         }
-        Ok(Self { policy, children, nursery, servers: Servers::default(), requests, launcher, deaths, events })
+        Ok(Self { policy, network, children, nursery, servers: Servers::default(), requests, launcher, deaths, events })
     }
 
     /// Starts the first picoprocess, serves until it or the launcher ends, and ends all the others.
@@ -162,8 +166,9 @@ impl<'a> Monitor<'a> {
             (Request::Published(name), []) => self.servers.published(name),
             (Request::Send(is_cut), [pipe, handles @ ..]) => pipes::send(pipe, payload, handles, is_cut),
             (Request::Peek, [pipe]) => pipes::peek(pipe),
-            (Request::Shutdown(directions), [pipe]) => pipes::shut_down(pipe, directions),
             (Request::Capacity(bytes), [pipe]) => pipes::capacity(pipe, bytes),
+            (Request::Socket(protocol, family), []) => network::create(protocol, family),
+            (Request::Network(request), [socket]) => self.network.answer(request, socket, payload),
             (Request::Spawn, []) => self.nursery.spawn_fresh(),
             (Request::Process(id), []) => children::open(id).map(Reply::fd),
             (Request::Identity, [process]) => children::identity(process),

@@ -5,10 +5,10 @@
 use super::reply::{Reply, has_hung_up};
 use crate::channel;
 use linux_common::protocol::MAX_PIPE_NAME;
-use pal_abi::{PipeKind, Readiness};
+use pal_abi::PipeKind;
 use rustix::event::epoll::{self, EventFlags};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
-use rustix::net::{self, Shutdown, SocketType, sockopt};
+use rustix::net::{SocketType, sockopt};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
@@ -106,16 +106,6 @@ pub fn peek(pipe: &OwnedFd) -> Result<Reply> {
     // A copy that can't be as large takes what fits.
     let _ = pipe::fcntl_setpipe_size(&writer, capacity);
     pipe::tee(pipe, writer, capacity, SpliceFlags::NONBLOCK).map(|_| Reply::fd(copy))
-}
-
-pub fn shut_down(pipe: &OwnedFd, directions: Readiness) -> Result<Reply> {
-    let how = match (directions.contains(Readiness::READ), directions.contains(Readiness::WRITE)) {
-        (true, true) => Shutdown::Both,
-        (true, false) => Shutdown::Read,
-        (false, true) => Shutdown::Write,
-        (false, false) => return Err(Errno::INVAL),
-    };
-    net::shutdown(pipe, how).map(Reply::done)
 }
 
 pub fn capacity(pipe: &OwnedFd, at_least: u64) -> Result<Reply> {

@@ -5,6 +5,7 @@ use rustix::fs::{major, minor};
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
+use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
@@ -39,6 +40,30 @@ fn nothing_is_sent_to_an_address() {
         passes(command.arg(world.path("data/socket")).stdin(OwnedFd::from(UnixDatagram::unbound().unwrap())));
         listener.set_nonblocking(true).unwrap();
         assert_eq!(listener.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    });
+}
+
+#[test]
+fn a_network_socket_reaches_nothing_by_itself() {
+    under_each_guard("network::addresses", |_, command| {
+        let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        passes(command.args([tcp.local_addr(), udp.local_addr()].map(|address| address.unwrap().port().to_string())));
+        tcp.set_nonblocking(true).and_then(|()| udp.set_nonblocking(true)).unwrap();
+        assert_eq!(tcp.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+        assert_eq!(udp.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    });
+}
+
+#[test]
+fn a_udp_socket_hears_nobody_by_itself() {
+    under_each_guard("network::unasked_datagrams", |_, command| {
+        let ((ours, theirs), mut port) = (UnixDatagram::pair().unwrap(), [0; 2]);
+        ours.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+        let guest = Running::start(command.stdin(OwnedFd::from(theirs)));
+        ours.recv(&mut port).unwrap();
+        UdpSocket::bind("127.0.0.1:0").unwrap().send_to(b"x", ("127.0.0.1", u16::from_ne_bytes(port))).unwrap();
+        ours.send(b"sent").unwrap();
+        guest.verdict().unwrap();
     });
 }
 

@@ -1,0 +1,102 @@
+//! Sending and receiving on a UDP socket.
+
+use super::{InetSocket, address};
+use crate::errno::{Errno, Result, ensure};
+use crate::guest::{Sinks, Sources};
+use crate::host::pal;
+use crate::net::blocking::Blocking;
+use crate::net::{Details, MessageFlags, Outgoing};
+use crate::task::Task;
+use alloc::vec::Vec;
+use core::cell::Cell;
+use linux_raw_sys::net::AF_UNSPEC;
+use pal_abi::{Address, Family, Sink, Source, Transfer, TransferFlags};
+
+/// What fits an IPv4 packet beside its headers.
+const MAX_HELD: usize = 65507;
+
+/// The start of a datagram, and its destination unless that is the socket's peer.
+pub type Held = (Vec<u8>, Option<Address>);
+
+impl InetSocket {
+    #[inline]
+    pub(super) fn send_datagram(&self, task: &Task, Outgoing { data, to, flags, .. }: Outgoing<'_>) -> Result<usize> {
+        ensure!(!flags.contains(MessageFlags::MSG_OOB), EOPNOTSUPP);
+        let to = if to.is_empty() { None } else { self.destination(to)? };
+        let (held, holds) = (self.held.lock().take(), flags.contains(MessageFlags::MSG_MORE));
+        if held.is_none() && !holds {
+            return self.post(task, data, to, flags);
+        }
+        let (mut bytes, to) = held.unwrap_or((Vec::new(), to));
+        let (start, len) = (bytes.len(), data.total());
+        ensure!(len <= MAX_HELD - start, EMSGSIZE);
+        bytes.resize(start + len, 0);
+        data.gather(0, &mut bytes[start..])?;
+        if !holds {
+            let sent = self.post(task, &[bytes.as_slice().into()], to, flags);
+            if !sent.is_err_and(Errno::is_restart) {
+                return sent.map(|_| len);
+            }
+            bytes.truncate(start);
+            *self.held.lock() = Some((bytes, to));
+            return sent;
+        }
+        *self.held.lock() = Some((bytes, to));
+        Ok(len)
+    }
+
+    /// `None` if the bytes stand for the socket's peer.
+    fn destination(&self, bytes: &[u8]) -> Result<Option<Address>> {
+        let to = match (address::family_of(bytes)?, self.family) {
+            (AF_UNSPEC, Family::V6) => return Ok(None),
+            (AF_UNSPEC, Family::V4) => address::read_as(Family::V4, bytes)?,
+            _ => self.parse_destination(bytes)?,
+        };
+        ensure!(to.port != 0, EINVAL);
+        // To its own peer a socket writes without the host's judgement.
+        Ok((self.peer() != Ok(to)).then_some(to))
+    }
+
+    #[inline]
+    fn post(&self, task: &Task, data: &[Source<'_>], to: Option<Address>, flags: MessageFlags) -> Result<usize> {
+        let blocking = Blocking::to_send(task, self, flags);
+        let write = |how: &Transfer| pal().stream_write(&self.stream, how, data.into());
+        let Some(to) = to else {
+            // A write of no buffers would send nothing, not an empty datagram.
+            let empty = |how: &Transfer| pal().stream_write(&self.stream, how, [[][..].into()][..].into());
+            let call = |how: &Transfer| if data.total() == 0 { empty(how) } else { write(how) };
+            return blocking.transfer(&self.stream, TransferFlags::empty(), call);
+        };
+        let peer = Cell::new(to);
+        let how = Transfer { peer: Some(&peer), ..Transfer::next(TransferFlags::NO_WAIT) };
+        self.note_denial(to, blocking.retry(&self.stream, || Ok(write(&how)?)))
+    }
+
+    #[inline]
+    pub(super) fn receive_datagram(
+        &self,
+        task: &Task,
+        to: &[Sink<'_>],
+        flags: MessageFlags,
+        details: Option<&mut Details>,
+    ) -> Result<usize> {
+        let (room, whole) = (to.total(), flags.contains(MessageFlags::MSG_TRUNC));
+        let mut options = flags.to_host(MessageFlags::MSG_PEEK, TransferFlags::PEEK);
+        options.set(TransferFlags::WHOLE_LENGTH, whole || room == 0 || details.is_some());
+        // A socket with a peer hears only that one, and reads without the host's help.
+        let known = details.as_ref().map(|_| self.peer().ok());
+        let from = Cell::new(known.flatten().unwrap_or_default());
+        let peer = (known == Some(None)).then_some(&from);
+        let len = Blocking::to_receive(task, self, flags).transfer(&self.stream, options, |how| {
+            pal().stream_read(&self.stream, &Transfer { peer, ..*how }, to.into())
+        })?;
+        if let Some(details) = details {
+            // After a shutdown, nothing comes from nobody.
+            if from.get() != Address::default() {
+                details.from = address::encode(self.family, &from.get());
+            }
+            details.flags.set(MessageFlags::MSG_TRUNC, len > room);
+        }
+        Ok(if whole { len } else { len.min(room) })
+    }
+}

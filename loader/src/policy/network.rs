@@ -1,0 +1,184 @@
+//! The text of network rules, and the host's interfaces.
+
+use crate::error::{Error, Result, fail};
+use crate::text::excerpt;
+use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
+use pal_abi::Protocol;
+use pal_abi::launch::Interface;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
+
+/// The most rules of one kind that a manifest may list.
+pub const MAX_RULES: usize = 1024;
+
+const FORM: &str =
+    "a rule is [tcp:|udp:]ADDRESS[/PREFIX]:PORT[-PORT], such as 127.0.0.1:8080, tcp:[::1]:80 or 10.0.0.0/8:*";
+/// The length of the prefix that maps IPv4 into IPv6.
+const MAPPED_PREFIX: u8 = 96;
+
+/// Reads a `listen` or `deny` rule.
+pub fn address_rule(text: &str) -> Result<Rule> {
+    parse(text).map_err(|Error(problem)| Error(format!("bad rule `{}`: {problem}; {FORM}", excerpt(text))))
+}
+
+/// Reads a `connect` rule.
+pub fn connect_rule(text: &str) -> Result<Rule> {
+    address_rule(text)
+}
+
+fn parse(text: &str) -> Result<Rule> {
+    let (protocol, rest) = match text.split_once(':') {
+        Some((scheme, _)) if text.contains("://") => fail!("leave out `{}://`, and give the port", excerpt(scheme)),
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("tcp") => (Some(Protocol::Tcp), rest),
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("udp") => (Some(Protocol::Udp), rest),
+        _ => (None, text),
+    };
+    match rest.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
+        Some((address, port)) => Ok(Rule { protocol, hosts: hosts(address)?, ports: ports(port)? }),
+        None if number::<u32>(rest).is_some() => fail!("it has no address"),
+        None => fail!("it has no port"),
+    }
+}
+
+/// Digits alone, with no sign.
+fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text.parse().ok().filter(|_| !text.starts_with('+'))
+}
+
+fn ports(text: &str) -> Result<RangeInclusive<u16>> {
+    let port = |text| match number(text) {
+        Some(port @ 1..) => Ok(port),
+        _ => fail!("`{}` isn't a port, which is from 1 to 65535, or * for any", excerpt(text)),
+    };
+    match text.split_once('-') {
+        None if text == "*" => Ok(ANY_PORT),
+        None => port(text).map(|port| port..=port),
+        Some((first, last)) if port(first)? > port(last)? => fail!("the lower port comes first"),
+        Some((first, last)) => Ok(port(first)?..=port(last)?),
+    }
+}
+
+fn hosts(text: &str) -> Result<Hosts> {
+    if text == "*" {
+        return Ok(Hosts::Any);
+    }
+    // An IPv6 prefix may stand inside the brackets or after them.
+    let (is_v6, bare) = (text.starts_with('[') && text.contains(']'), text.replacen('[', "", 1).replacen(']', "", 1));
+    let (address, prefix) = bare.split_once('/').map_or((&*bare, None), |(address, prefix)| (address, Some(prefix)));
+    let (ip, bits) = match (address.parse::<Ipv4Addr>(), address.parse::<Ipv6Addr>()) {
+        (Ok(ip), _) if bare == text => (IpAddr::from(ip), 32),
+        (_, Ok(ip)) if is_v6 => (ip.into(), 128),
+        _ if address.is_empty() => fail!("it has no address"),
+        _ if !is_v6 && address.contains(':') => {
+            fail!("the protocol is tcp or udp, and an IPv6 address needs [brackets]")
+        }
+        _ => fail!("`{}` isn't an IP address", excerpt(text)),
+    };
+    let Some(prefix) = prefix.map_or(Some(bits), number).filter(|prefix| *prefix <= bits) else {
+        fail!("the prefix must be from 0 to {bits}");
+    };
+    Ok(match ip.to_canonical() {
+        v4 if v4 != ip && prefix >= MAPPED_PREFIX => Hosts::Range(v4, prefix - MAPPED_PREFIX),
+        _ => Hosts::Range(ip, prefix),
+    })
+}
+
+/// The host's addresses, if the rules reach beyond loopback. Resolvers look at them to choose a family.
+pub fn interfaces(rules: &Rules) -> Vec<Interface> {
+    let is_loopback = |rule: &Rule| matches!(rule.hosts, Hosts::Range(ip, 8..) if ip.is_loopback());
+    if rules.listen.iter().chain(&rules.connect).all(is_loopback) {
+        return Vec::new();
+    }
+    let found = if_addrs::get_if_addrs().unwrap_or_default().into_iter().filter(|found| !found.is_loopback());
+    let describe = |found: if_addrs::Interface| {
+        let prefix = match &found.addr {
+            if_addrs::IfAddr::V4(address) => address.prefixlen,
+            if_addrs::IfAddr::V6(address) => address.prefixlen,
+        };
+        Some(Interface { index: found.index?, ip: found.ip(), prefix, name: found.name })
+    };
+    found.filter_map(describe).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use pal_abi::Address;
+    use std::net::SocketAddr;
+
+    fn rules(listen: &str, connect: &str, deny: &str) -> Rules {
+        let list = |text: &str| text.split_whitespace().map(|rule| address_rule(rule).unwrap()).collect();
+        Rules { listen: list(listen), connect: list(connect), deny: list(deny) }
+    }
+
+    /// Those of the addresses that pass.
+    fn passing(addresses: &str, test: impl Fn(&Address) -> bool) -> String {
+        let parse = |text: &str| text.parse().map(|at: SocketAddr| Address::new(at.ip(), at.port())).unwrap();
+        addresses.split_whitespace().filter(|text| test(&parse(text))).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn rules_are_shown_in_one_form() {
+        for (text, shown) in [
+            ("*:*", "*:*"),
+            ("TCP:10.0.0.0/8:1-1024", "tcp:10.0.0.0/8:1-1024"),
+            ("udp:[::]:5353", "udp:[::]:5353"),
+            ("[fd00::/8]:1", "[fd00::]/8:1"),
+            ("[fd00::]/8:7-7", "[fd00::]/8:7"),
+            ("[::ffff:10.0.0.0]/104:80", "10.0.0.0/8:80"),
+        ] {
+            assert_eq!(address_rule(text).unwrap().to_string(), shown);
+        }
+    }
+
+    #[test]
+    fn a_bad_rule_gives_its_fault_and_the_form() {
+        for (text, fault) in [
+            ("", "no port"),
+            ("8080", "no address"),
+            (":8080", "no address"),
+            ("10.0.0.1", "no port"),
+            ("[::1]", "no port"),
+            ("::1:80", "[brackets]"),
+            ("sctp:10.0.0.1:80", "tcp or udp"),
+            ("https://example.com", "leave out `https://`"),
+            ("10.0.0.1:99999", "`99999` isn't a port"),
+            ("10.0.0.1:0", "`0` isn't a port"),
+            ("10.0.0.1:9-1", "lower port"),
+            ("10.0.0.0/33:1", "0 to 32"),
+            ("10.0.0.256:1", "isn't an IP address"),
+            ("010.0.0.1:1", "isn't an IP address"),
+            ("[10.0.0.1]:1", "isn't an IP address"),
+            ("*/8:1", "isn't an IP address"),
+        ] {
+            let Error(message) = connect_rule(text).unwrap_err();
+            assert!(message.contains(fault) && message.contains(FORM), "{message}");
+        }
+    }
+
+    #[test]
+    fn any_address_is_any_public_one() {
+        let public = "192.0.2.1:1 172.32.0.1:1 [2001:db8::1]:1 [::ffff:192.0.2.1]:1 [64:ff9b::192.0.2.1]:1";
+        let others = "0.0.0.0:1 127.9.9.9:1 10.0.0.1:1 172.31.0.1:1 192.168.0.1:1 169.254.1.1:1 100.64.0.1:1 224.0.0.1:1 \
+            255.255.255.255:1 [::]:1 [::1]:1 [fe80::1]:1 [fd00::1]:1 [ff02::1]:1 [::ffff:10.0.0.1]:1 [64:ff9b::a00:1]:1";
+        let rules = rules("", "*:*", "");
+        assert_eq!(passing(&format!("{others} {public}"), |to| rules.lets_connect(Protocol::Tcp, to)), public);
+    }
+
+    #[test]
+    fn prefix_port_and_protocol_all_count_and_deny_wins() {
+        let rules = rules("", "tcp:10.0.0.0/8:80-81 [::]/0:9", "10.9.0.0/16:* udp:10.1.0.1:80");
+        let allowed = "10.1.0.1:80 10.255.0.1:81 [::ffff:10.1.0.1]:80 [fd00::1]:9";
+        let others = "10.1.0.1:82 11.0.0.1:80 10.9.0.1:80 [::ffff:10.9.0.1]:80 [::ffff:10.1.0.1]:9 [64:ff9b::a09:1]:9";
+        assert_eq!(passing(&format!("{others} {allowed}"), |to| rules.lets_connect(Protocol::Tcp, to)), allowed);
+        assert_eq!(passing("10.2.0.1:80", |to| rules.lets_connect(Protocol::Udp, to)), "");
+    }
+
+    #[test]
+    fn a_listen_rule_for_every_address_covers_each() {
+        let rules = rules("127.0.0.1:1 0.0.0.0:2 [::]:3 127.0.0.2:*", "", "");
+        let allowed = "127.0.0.1:1 0.0.0.0:2 10.0.0.1:2 [::]:3 0.0.0.0:3 [::1]:3 127.0.0.2:0";
+        let others = "0.0.0.0:1 [::1]:1 [::]:2 127.0.0.1:0 127.0.0.1:4";
+        assert_eq!(passing(&format!("{others} {allowed}"), |at| rules.lets_listen(Protocol::Tcp, at)), allowed);
+    }
+}

@@ -1,0 +1,76 @@
+//! Remembers the last addresses that were refused, and says which flag allows each.
+
+use crate::text::quote;
+use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
+use pal_abi::{Address, Protocol};
+use std::collections::VecDeque;
+
+const MAX_SHOWN: usize = 5;
+const DNS_PORT: u16 = 53;
+/// Linux's usual `ip_unprivileged_port_start`.
+const FIRST_FREE_PORT: u16 = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    Listen(Protocol, Address),
+    Connect(Protocol, Address),
+}
+
+/// Distinct refusals, oldest first.
+#[derive(Default)]
+pub struct Refusals(VecDeque<Refusal>);
+
+impl Refusals {
+    pub fn record(&mut self, refusal: Refusal) {
+        self.0.retain(|earlier| *earlier != refusal);
+        if self.0.len() == MAX_SHOWN {
+            self.0.pop_front();
+        }
+        self.0.push_back(refusal);
+    }
+
+    pub fn explain(&self, rules: &Rules) -> impl Iterator<Item = String> {
+        self.0.iter().filter_map(|refusal| explain(*refusal, rules))
+    }
+}
+
+/// The narrowest rule for an address.
+fn rule(protocol: Protocol, address: Address) -> Rule {
+    let (ip, port) = (address.ip(), address.port);
+    let hosts = Hosts::Range(ip, if ip.is_ipv4() { 32 } else { 128 });
+    Rule { protocol: Some(protocol), hosts, ports: if port == 0 { ANY_PORT } else { port..=port } }
+}
+
+fn flag(name: &str, protocol: Protocol, address: Address) -> String {
+    format!("--{name} {}", quote(rule(protocol, address).to_string()))
+}
+
+fn explain(refusal: Refusal, rules: &Rules) -> Option<String> {
+    Some(match refusal {
+        Refusal::Listen(_, at) if (1..FIRST_FREE_PORT).contains(&at.port) && !at.ip().is_loopback() => {
+            format!("denied: listen at {at} (a sandbox has no privileges); use a port from {FIRST_FREE_PORT} up")
+        }
+        Refusal::Listen(protocol, at) if rules.lets_listen(protocol, &at) => {
+            format!("denied: listen at {at} (the host refuses it); use a port from {FIRST_FREE_PORT} up")
+        }
+        Refusal::Listen(protocol, at) => {
+            format!("denied: listen at {at} (no rule); allow with {}", flag("listen", protocol, at))
+        }
+        // Resolvers connect to port 0 only to rank addresses, and the host has reasons of its own for the others.
+        Refusal::Connect(protocol, to) if to.port == 0 || rules.lets_connect(protocol, &to) => return None,
+        Refusal::Connect(protocol, to) if rules.denies(protocol, &to) => {
+            format!("denied: connect to {to} (a deny rule); remove that from the manifest's [net]")
+        }
+        Refusal::Connect(protocol, to) if to.port == DNS_PORT => {
+            format!("denied: look up a name at {to} (no rule); allow with {}", flag("connect", protocol, to))
+        }
+        Refusal::Connect(protocol, to) => {
+            format!("denied: connect to {to} (no rule); allow with {}", flag("connect", protocol, to))
+        }
+    })
+}
+
+/// What a user at a terminal is told of a server that only the sandbox can reach.
+pub fn private_notice(protocol: Protocol, at: Address) -> String {
+    format!("{at} is private to the sandbox; open it to the host with {}", flag("listen", protocol, at))
+}

@@ -1,0 +1,174 @@
+//! TCP and UDP. A guest holds the host's own sockets, but only the monitor can give one an address.
+//!
+//! docs/network.md has the design. Unless a name says otherwise, an address here is the one that the guest sees.
+
+mod bound;
+mod datagrams;
+mod filter;
+mod loopback;
+mod socket;
+
+use super::reply::Reply;
+use crate::{Plan, Rules};
+use bound::{Exposure, Table};
+use linux_common::network::private;
+use linux_common::protocol::Network as Request;
+use loopback::Loopback;
+use pal_abi::{Address, Family, PRIVATE_ADDRESS, Protocol, TcpState};
+use rustix::io::{Errno, Result};
+use rustix::net::{self, Shutdown};
+use socket::Socket;
+use std::os::fd::{AsFd, OwnedFd};
+
+pub struct Network {
+    rules: Rules,
+    loopback: Loopback,
+    own: Table,
+    heard: datagrams::Heard,
+}
+
+/// Where a destination leads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    Private,
+    Host,
+    /// To one of the sandbox's UDP clients. Its port is the host's again when it closes.
+    OwnClient,
+}
+
+pub fn create(protocol: Protocol, family: Family) -> Result<Reply> {
+    let fd = socket::create(protocol, family)?;
+    if protocol == Protocol::Udp {
+        // Even a write that fails gives a UDP socket a port on every address.
+        Socket { fd: &fd, family, protocol }.set_filter(filter::NOBODY)?;
+    }
+    Ok(Reply::fd(fd))
+}
+
+fn exposed(exposure: Exposure) -> Reply {
+    Reply::value(if exposure == Exposure::Private { PRIVATE_ADDRESS } else { 0 })
+}
+
+impl Network {
+    pub fn new(plan: &Plan, random: impl AsFd) -> Result<Self> {
+        let own = Table::new(plan.config.interfaces.iter().map(|interface| interface.ip).collect());
+        Ok(Self { rules: plan.network.clone(), loopback: Loopback::new(random)?, own, heard: Default::default() })
+    }
+
+    pub fn answer(&mut self, request: Request, fd: &OwnedFd, payload: &[u8]) -> Result<Reply> {
+        let socket = &Socket::of(fd)?;
+        match (request, socket.protocol) {
+            (Request::Bind(address), _) => self.bind(socket, address).map(exposed),
+            (Request::Listen(backlog), Protocol::Tcp) => self.listen(socket, backlog).map(exposed),
+            (Request::Connect(to), Protocol::Tcp) => self.connect(socket, to.as_destination()).map(Reply::done),
+            (Request::Connect(to), Protocol::Udp) => self.aim(socket, to.as_destination()).map(Reply::done),
+            (Request::Disconnect, _) => self.disconnect(socket).map(Reply::done),
+            (Request::SendTo(to), Protocol::Udp) => self.send_to(socket, to.as_destination(), payload),
+            (Request::ReceiveFrom(peeks), Protocol::Udp) => self.receive_from(socket, peeks),
+            (Request::OwnAddress, _) => Reply::encoded(&private::in_guest(socket.address()?)),
+            (Request::Option(option), _) => socket.option(option).map(|value| Reply::value((value as u32).into())),
+            (Request::SetOption(option, value), _) => socket.set_option(option, value).map(Reply::done),
+            _ => Err(Errno::OPNOTSUPP),
+        }
+    }
+
+    fn bind(&mut self, socket: &Socket<'_>, address: Address) -> Result<Exposure> {
+        socket.encode(&address)?;
+        let exposure = if private::is_in_range(&address) {
+            return Err(Errno::ADDRNOTAVAIL);
+        } else if self.rules.lets_listen(socket.protocol, &address) {
+            Exposure::Public
+        } else if Loopback::can_hold(&address) {
+            Exposure::Private
+        } else if address.port == 0 {
+            Exposure::Client
+        } else {
+            return Err(Errno::ACCESS);
+        };
+        self.bind_as(socket, address, exposure).map(|()| exposure)
+    }
+
+    fn bind_as(&mut self, socket: &Socket<'_>, address: Address, exposure: Exposure) -> Result<()> {
+        if address.ip().is_ipv4() && socket.is_v6_only()? {
+            return Err(Errno::INVAL);
+        }
+        let address = match exposure {
+            Exposure::Private => self.loopback.bind(socket, address)?,
+            _ => socket.bind(&address).and_then(|()| socket.address())?,
+        };
+        if socket.protocol == Protocol::Udp { self.open_ears(socket, address, exposure) } else { Ok(()) }
+    }
+
+    fn listen(&mut self, socket: &Socket<'_>, backlog: u32) -> Result<Exposure> {
+        // A connection that fails takes its socket's address with it, so only a socket without one is judged.
+        if !matches!(socket.state()?, TcpState::Closed | TcpState::Listen) {
+            return Err(Errno::INVAL);
+        }
+        let judge = || match socket.address()? {
+            hosts if private::is_in_range(&hosts) => match self.loopback.is_own(Protocol::Tcp, &hosts) {
+                true => Ok((private::in_guest(hosts), Exposure::Private)),
+                false => Err(Errno::INVAL),
+            },
+            address if self.rules.lets_listen(Protocol::Tcp, &address) => Ok((address, Exposure::Public)),
+            _ => Err(Errno::ACCESS),
+        };
+        let (_, exposure) = judge()?;
+        socket.wear((exposure == Exposure::Private).then_some(&self.loopback.badge))?;
+        net::listen(socket.fd, backlog.try_into().unwrap_or(i32::MAX))?;
+        // A socket that had given its port up has a new one now.
+        let outcome = judge().and_then(|(address, exposure)| self.own.add(socket, address, exposure));
+        outcome.inspect_err(|_| _ = net::shutdown(socket.fd, Shutdown::Read)).map(|()| exposure)
+    }
+
+    fn route(&mut self, socket: &Socket<'_>, to: &Address) -> Result<Route> {
+        socket.encode(to)?;
+        let protocol = socket.protocol;
+        if to.ip().is_ipv4() && socket.is_v6_only()? {
+            Err(Errno::NETUNREACH)
+        } else if private::is_in_range(to) {
+            // Other sandboxes are there too.
+            Err(Errno::ACCESS)
+        } else if self.own.has(protocol, to, Exposure::Private) {
+            Ok(Route::Private)
+        } else if self.own.has(protocol, to, Exposure::Client) {
+            Ok(Route::OwnClient)
+        } else if self.rules.lets_connect(protocol, to)
+            || self.own.has(protocol, to, Exposure::Public)
+            || protocol == Protocol::Udp && self.heard.has(socket.id()?, to) && !self.rules.denies(protocol, to)
+        {
+            Ok(Route::Host)
+        } else if self.loopback.has_used(protocol, to) {
+            Ok(Route::Private)
+        } else {
+            Err(Errno::ACCESS)
+        }
+    }
+
+    fn connect(&mut self, socket: &Socket<'_>, to: Address) -> Result<()> {
+        if socket.state()? == TcpState::Listen {
+            return Err(Errno::ISCONN);
+        }
+        if self.route(socket, &to)? == Route::Private {
+            self.loopback.prepare_client(socket, &to)?;
+            socket.wear(Some(&self.loopback.badge))?;
+            socket.connect(&self.loopback.locate(Protocol::Tcp, &to)?)
+        } else {
+            socket.wear(None)?;
+            socket.connect(&to)
+        }
+    }
+
+    fn disconnect(&mut self, socket: &Socket<'_>) -> Result<()> {
+        let before = private::in_guest(socket.address()?);
+        if socket.protocol == Protocol::Udp && socket.peer().is_none() {
+            return Ok(());
+        }
+        net::connect_unspec(socket.fd)?;
+        // A port that the host chose is given up.
+        if socket.protocol == Protocol::Udp && socket.address()?.port == 0 {
+            self.own.remove(socket, before.port)?;
+            socket.set_filter(filter::NOBODY)?;
+        }
+        Ok(())
+    }
+}
