@@ -106,6 +106,25 @@ static void streams(void) {
         CHECK_EXITS(-1, 0);
 }
 
+// A server answers many clients, each by its own type, in another order than they asked.
+static void crowd(void) {
+    enum { CLIENTS = 20, ROUNDS = 5 };
+    for (long client = 2; client < 2 + CLIENTS; client++)
+        if (!fork()) {
+            for (int round = 0; round < ROUNDS; round++)
+                CHECK(put(1, "", 0) == 0 && take(client, 0)[0] == 'a' + client);
+            _exit(0);
+        }
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < CLIENTS; i++)
+            take(1, 0);
+        for (int i = 0; i < CLIENTS; i++)
+            CHECK_OK(put(2 + i * 7 % CLIENTS, (char[]){'a' + 2 + i * 7 % CLIENTS, 0}, 0));
+    }
+    for (int i = 0; i < CLIENTS; i++)
+        CHECK_EXITS(-1, 0);
+}
+
 static void removal(void) {
     pid_t receiver = fork();
     if (!receiver) {
@@ -126,5 +145,6 @@ int main(void) {
     bad_arguments();
     full_queue();
     streams();
+    crowd();
     removal();
 }

@@ -299,3 +299,6 @@ impl Visit<'_> {
         self.replica.to_wake.extend(self.replica.object.iter().flat_map(Object::finished));
     }
 }
+
+#[cfg(test)]
+mod tests;
