@@ -8,7 +8,9 @@ use crate::host::{self, pal};
 use crate::snapshot::{Carried, Restorer, Save, stream};
 use alloc::collections::BTreeMap;
 use libos_protocol::{LinkId, Outbox, Output, TICK_NANOSECONDS};
-use pal_abi::{Change, Clock, Deadline, Error, Handle, PipeKind, PipeName, Query, Readiness, StreamMode};
+use pal_abi::{
+    Change, Clock, Deadline, Error, Handle, PipeKind, PipeName, Query, Readiness, StreamMode, Wait, WaitItem,
+};
 
 type Leader = libos_protocol::Leader<Carried>;
 
@@ -68,6 +70,14 @@ pub fn serve(mut input: Restorer) -> Result<()> {
     }
 }
 
+/// A picoprocess that is killed loses its stream a moment before its other handles, and its parent must find its
+/// pipes closed and its locks free. One that has only wrecked its stream isn't waited for long.
+fn await_end(process: &Handle) {
+    let deadline = Deadline::monotonic(host::now(Clock::Monotonic) + TICK_NANOSECONDS);
+    let _ = pal()
+        .objects_wait_any([WaitItem::new(process)].as_mut_slice().into(), &Wait { deadline, interruptible: false });
+}
+
 impl Driver {
     /// Ticks if that is due, and gives the time of the next.
     fn tick(&mut self) -> Deadline {
@@ -102,6 +112,7 @@ impl Driver {
         }
         let Some(peer) = self.peers.get(&link).filter(|_| readiness != Readiness::WRITE) else { return };
         if read_some(&peer.stream, |bytes, handles| self.leader.receive(link, bytes, handles)).is_err() {
+            peer.process.iter().filter(|_| self.leader.is_inhabited(link)).for_each(|process| await_end(process));
             self.leader.disconnected(link);
         }
         self.carry_out_all();

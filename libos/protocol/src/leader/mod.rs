@@ -4,10 +4,13 @@ mod calls;
 mod ids;
 mod ipc;
 mod lifecycle;
+mod output;
 mod recovery;
 mod sessions;
 mod signals;
 mod table;
+
+pub use output::{LinkId, Output};
 
 use crate::frame::Inbox;
 use crate::record::SIGKILL;
@@ -25,57 +28,6 @@ pub const TICK_NANOSECONDS: u64 = 500_000_000;
 
 /// The horizon is kept between one and two of these ahead of the IDs given out.
 const HORIZON_STRIDE: u64 = 8192;
-
-/// Names the leader's connection to one member. It is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct LinkId(pub u64);
-
-impl LinkId {
-    /// The link to the member that the first leader was taken from.
-    pub const FIRST: Self = Self(0);
-}
-
-/// What the leader's driver must do. None follows the `Close` of its link.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Output<H> {
-    /// Start reading from a new member.
-    Stream {
-        /// The new link.
-        link: LinkId,
-        /// Its stream.
-        stream: H,
-    },
-    /// Keep a member's picoprocess, to ring and to kill.
-    Process {
-        /// Its link.
-        link: LinkId,
-        /// The picoprocess.
-        process: H,
-    },
-    /// Write to a member, without blocking.
-    Send {
-        /// Its link.
-        link: LinkId,
-        /// What to write.
-        packet: Packet<H>,
-        /// Whether to ring its doorbell afterwards.
-        ring: bool,
-    },
-    /// End the picoprocess through the host. Go on reading its stream to the end.
-    Kill(LinkId),
-    /// Drop the link's stream and process.
-    Close(LinkId),
-}
-
-impl<H> Output<H> {
-    /// The link that it is about.
-    pub fn link(&self) -> LinkId {
-        match *self {
-            Self::Stream { link, .. } | Self::Process { link, .. } | Self::Send { link, .. } => link,
-            Self::Kill(link) | Self::Close(link) => link,
-        }
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 struct Link<H> {
@@ -191,6 +143,11 @@ impl<H: Clone> Leader<H> {
         }
         self.outputs.extend(self.links.contains_key(&link).then_some(Output::Close(link)));
         self.bury(link);
+    }
+
+    /// Whether processes live behind a link, so that the end of its stream would be their death.
+    pub fn is_inhabited(&self, link: LinkId) -> bool {
+        self.links.get(&link).is_some_and(|link| !link.hosted.is_empty())
     }
 
     /// Whether [`tick`](Self::tick) has anything to count. While it is false, the driver needs no timer.
