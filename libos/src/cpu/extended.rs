@@ -10,7 +10,6 @@ use core::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const X87_AND_SSE: u64 = 3;
-const X87: u64 = 1;
 const SSE: u64 = 2;
 
 const MXCSR: Range<usize> = 24..28;
@@ -109,10 +108,10 @@ impl Cpu {
         Ok(())
     }
 
-    /// `saved` is the present state. To a function the vector registers are scratch, so only the rest must be clean.
-    pub fn reset_for_handler(&mut self, saved: &mut ExtendedState) {
-        let x87_is_clean = saved.present() & X87 == 0 || saved.bytes()[..CLEAN_X87.len()] == CLEAN_X87;
-        if !x87_is_clean || saved.mxcsr() != DEFAULT_MXCSR {
+    /// `saved` is the start of an XSAVE area with the present state. To a function the vector registers are scratch,
+    /// so only the rest must be clean.
+    pub fn reset_for_handler(&mut self, saved: [u8; MXCSR.end]) {
+        if saved[..CLEAN_X87.len()] != CLEAN_X87 || saved[MXCSR] != *DEFAULT_MXCSR.as_bytes() {
             self.reset_extended_state();
         }
     }

@@ -22,15 +22,17 @@ use pal_abi::{Cause, Context, Exception, SegmentAccess};
 /// The length of the `syscall` instruction.
 pub const SYSCALL_LEN: u64 = 2;
 
+pub type Xmm = [[u8; 16]; 16];
+
 pub mod rflags {
     /// Interrupts enabled, and the bit that is always set.
     pub const CLEAN: u64 = 0x202;
+    pub const ARITHMETIC: u64 = 0x8d5;
     pub const TRAP: u64 = 1 << 8;
     pub const DIRECTION: u64 = 1 << 10;
-    pub const NESTED_TASK: u64 = 1 << 14;
     pub const ALIGNMENT_CHECK: u64 = 1 << 18;
     /// What a signal handler may change in the context that it returns to.
-    pub const WRITABLE: u64 = 0x8d5 | TRAP | DIRECTION | ALIGNMENT_CHECK;
+    pub const WRITABLE: u64 = ARITHMETIC | TRAP | DIRECTION | ALIGNMENT_CHECK;
 }
 
 /// The registers of a guest thread. While it runs on a carrier, FS and the vector state beyond `xmm` stay in the
@@ -38,7 +40,7 @@ pub mod rflags {
 #[repr(C, align(16))]
 #[derive(Clone)]
 pub struct Cpu {
-    pub xmm: [[u8; 16]; 16],
+    pub xmm: Xmm,
     pub registers: Context,
     /// The last fault.
     pub exception: Exception,

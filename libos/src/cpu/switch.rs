@@ -71,7 +71,7 @@ global_asm!(
     "  .irp register, rcx, rax, rdx, rbx, rbp, rsi, rdi, r15, r14, r13, r12, r11, r10, r9, r8",
     "  push \\register",
     "  .endr",
-    "  test r11d, {DISTURBING}",
+    "  test r11d, {UNUSUAL}",
     "  jz save_vectors",
     "  push {CLEAN}",
     "  popfq",
@@ -97,6 +97,18 @@ global_asm!(
     "  .irp register, r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx",
     "  pop \\register",
     "  .endr",
+    "  test dword ptr [rsp + 16], {UNUSUAL}",
+    "  jnz 4f",
+    // `popfq` is slow, and the arithmetic flags can be set without it: overflow by an addition, the rest by `sahf`.
+    "  movzx eax, word ptr [rsp + 16]",
+    "  xchg al, ah",
+    "  and al, 8",
+    "  add al, 0x7c",
+    "  sahf",
+    "  mov rax, [rsp - 16]",
+    "  mov rsp, [rsp]",
+    "  jmp qword ptr gs:[{RETURN_FRAME}]",
+    "4:",
     "  test dword ptr [rsp + 16], {TRAP}",
     "  jnz 3f",
     "  add rsp, 16",
@@ -133,7 +145,7 @@ global_asm!(
     RIP = const offset_of!(Context, rip),
     CLEAN = const rflags::CLEAN,
     TRAP = const rflags::TRAP,
-    DISTURBING = const rflags::DIRECTION | rflags::ALIGNMENT_CHECK | rflags::NESTED_TASK,
+    UNUSUAL = const !(rflags::CLEAN | rflags::ARITHMETIC) as u32,
 );
 
 unsafe extern "C" {

@@ -12,7 +12,7 @@ pub use table::*;
 pub use watch::Traffic;
 
 use crate::errno::{Errno, Result};
-use crate::fs::{Location, Unexamined};
+use crate::fs::{HostFile, Location, Unexamined};
 use crate::guest::Sources;
 use crate::ipc::cell::Cell;
 use crate::sync::Mutex;
@@ -197,22 +197,31 @@ impl File {
         if position != Position::Next && lacks_positions() { Errno::ESPIPE } else { Errno::EBADF }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, task: &Task, position: Position, buffers: &[Sink<'_>]) -> Result<usize> {
         if !self.flags().can_read() {
             return Err(self.refusal(task, position));
         }
-        let outcome = self.ops().read(Io { task, file: self, position }, buffers);
+        let io = Io { task, file: self, position };
+        // A regular file is named, so that its transfer is inlined.
+        let outcome = match self.downcast::<HostFile>() {
+            Some(file) => file.read(io, buffers),
+            None => self.ops().read(io, buffers),
+        };
         self.note_read(outcome);
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, task: &Task, position: Position, buffers: &[Source<'_>]) -> Result<usize> {
         if !self.flags().can_write() {
             return Err(self.refusal(task, position));
         }
-        let outcome = self.ops().write(Io { task, file: self, position }, buffers);
+        let io = Io { task, file: self, position };
+        let outcome = match self.downcast::<HostFile>() {
+            Some(file) => file.write(io, buffers),
+            None => self.ops().write(io, buffers),
+        };
         self.note_write(outcome, || buffers.total());
         outcome
     }

@@ -110,6 +110,16 @@ fn exceeded(task: &Task) -> Errno {
     Errno::EFBIG
 }
 
+#[inline(always)]
+fn read_at(stream: &Handle, position: Position, buffers: &[Sink<'_>]) -> Result<usize> {
+    Ok(pal().stream_read(stream, &Transfer { position, ..Transfer::next(TransferFlags::empty()) }, buffers.into())?)
+}
+
+#[inline(always)]
+fn write_at(stream: &Handle, position: Position, buffers: &[Source<'_>]) -> Result<usize> {
+    Ok(pal().stream_write(stream, &Transfer { position, ..Transfer::next(TransferFlags::empty()) }, buffers.into())?)
+}
+
 impl Opening {
     #[inline]
     pub(super) fn stream(&self) -> Result<&Handle> {
@@ -137,20 +147,17 @@ impl HostFile {
         Ok(metadata_of_stream(self.stream()?)?.size)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_all_of(&self, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
         let stream = self.stream()?;
-        let write = |position| {
-            let how = Transfer { position, ..Transfer::next(TransferFlags::empty()) };
-            Ok(pal().stream_write(stream, &how, buffers.into())?)
-        };
+        let write = |position| write_at(stream, position, buffers);
         match (&self.cursor, io.position) {
             (Some(cursor), Position::Next) if io.file.flags().contains(OpenFlags::O_APPEND) => {
                 let len = write(Position::At(0))?;
                 cursor.seek(io.task, Whence::End, 0, || self.length()).map(|_| len)
             }
             (Some(cursor), Position::Next) => cursor.write(io.task, buffers.total(), write),
-            (_, position) => write(position),
+            (_, position) => write_at(stream, position, buffers),
         }
     }
 
@@ -169,20 +176,16 @@ impl HostFile {
 }
 
 impl FileOps for HostFile {
-    #[inline]
+    #[inline(always)]
     fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
         let stream = self.stream()?;
-        let read = |position| {
-            let how = Transfer { position, ..Transfer::next(TransferFlags::empty()) };
-            Ok(pal().stream_read(stream, &how, buffers.into())?)
-        };
         match (&self.cursor, io.position) {
-            (Some(cursor), Position::Next) => cursor.read(io.task, read),
-            (_, position) => read(position),
+            (Some(cursor), Position::Next) => cursor.read(io.task, |position| read_at(stream, position, buffers)),
+            (_, position) => read_at(stream, position, buffers),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
         if !self.was_written.load(Relaxed) {
             ownership::drop_set_id(io.task, self.stream()?)?;

@@ -1,14 +1,15 @@
 //! The only instructions that touch guest memory. A fault in one of them becomes `EFAULT`.
 #![allow(unsafe_code)]
 
+use crate::cpu::Xmm;
 use crate::errno::{Errno, Result};
 use crate::host;
 use pal_abi::{Context, Sink, Source};
 
 // Each routine is a leaf that leaves the stack alone, so `recover` can send any of them to `access_failed`.
 core::arch::global_asm!(
-    ".hidden access_start, access_copy, access_load, access_exchange, access_failed",
-    ".globl access_start, access_copy, access_load, access_exchange, access_failed",
+    ".hidden access_start, access_copy, access_load, access_exchange, access_xsave, access_xrstor, access_failed",
+    ".globl access_start, access_copy, access_load, access_exchange, access_xsave, access_xrstor, access_failed",
     "access_start:",
     "access_copy:",
     "  xor eax, eax",
@@ -55,6 +56,28 @@ core::arch::global_asm!(
     "  lock cmpxchg [rdi], edx",
     "  mov eax, eax",
     "  ret",
+    "access_xsave:",
+    "  xorps xmm0, xmm0",
+    "  .irp n, 0, 1, 2, 3",
+    "  movups [rdi + 512 + 16 * \\n], xmm0",
+    "  .endr",
+    "  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+    "  movups xmm\\n, [rsi + 16 * \\n]",
+    "  .endr",
+    "  mov eax, edx",
+    "  shr rdx, 32",
+    "  xsave64 [rdi]",
+    "  xor eax, eax",
+    "  ret",
+    "access_xrstor:",
+    "  mov eax, edx",
+    "  shr rdx, 32",
+    "  xrstor64 [rdi]",
+    "  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+    "  movups [rsi + 16 * \\n], xmm\\n",
+    "  .endr",
+    "  xor eax, eax",
+    "  ret",
     "access_failed:",
     "  mov rax, -1",
     "  ret",
@@ -66,6 +89,8 @@ unsafe extern "C" {
     fn access_copy(to: usize, from: usize, len: usize) -> i64;
     fn access_load(word: usize) -> i64;
     fn access_exchange(word: usize, expected: u32, new: u32) -> i64;
+    fn access_xsave(area: usize, xmm: &Xmm, features: u64) -> i64;
+    fn access_xrstor(area: usize, xmm: &mut Xmm, features: u64) -> i64;
 }
 
 /// If a fault was in one of the routines above, makes that routine fail, and gives true.
@@ -130,6 +155,20 @@ pub fn read_bytes(address: usize, bytes: &mut [u8]) -> Result<()> {
 #[inline]
 pub fn write_bytes(address: usize, bytes: &[u8]) -> Result<()> {
     copy(&sink(address, bytes.len())?, bytes.into()).map(drop)
+}
+
+/// Stores the thread's vector state, with `xmm` in place of those registers, as a standard XSAVE area.
+pub fn save_vectors(area: usize, xmm: &Xmm) -> Result<()> {
+    check_range(area, host::start().xsave_size as usize)?;
+    // SAFETY: the area is the guest's, and a fault is recovered.
+    checked(unsafe { access_xsave(area, xmm, host::start().xsave_features) }).map(drop)
+}
+
+/// The reverse. `EFAULT` also if the processor refuses the area.
+pub fn load_vectors(area: usize, xmm: &mut Xmm) -> Result<()> {
+    check_range(area, host::start().xsave_size as usize)?;
+    // SAFETY: the same. The libOS does no floating-point arithmetic, so the guest's settings can't affect it.
+    checked(unsafe { access_xrstor(area, xmm, host::start().xsave_features) }).map(drop)
 }
 
 /// Reads an aligned word in one step.

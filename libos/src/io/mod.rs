@@ -33,7 +33,7 @@ pub fn anonymous_metadata() -> Metadata {
 }
 
 /// Writes on the guest's behalf, so that a broken pipe raises SIGPIPE.
-#[inline]
+#[inline(always)]
 pub fn write(task: &Task, file: &File, position: Position, buffers: &[Source<'_>]) -> Result<usize> {
     let outcome = file.write(task, position, buffers);
     if outcome == Err(Errno::EPIPE) {

@@ -2,7 +2,7 @@
 
 use super::{Action, AlternateStack, GuestInfo, GuestStack, Info, SignalSet};
 use crate::cpu::{ExtendedState, rflags};
-use crate::errno::{Errno, Result, ensure};
+use crate::errno::{Result, ensure};
 use crate::guest::{self, GuestPtr};
 use crate::host;
 use crate::task::Task;
@@ -136,12 +136,10 @@ impl Task {
 
     /// Moves the vector state to the guest's memory. A handler starts with a clean one.
     fn push_vector_state(&mut self, address: usize) -> Result<()> {
-        let state = self.vector_scratch.get_or_insert_with(ExtendedState::new);
-        self.cpu.save_extended_state(state);
-        Extent::of_this_machine().write_to_prefix(&mut state.bytes()[EXTENT..]).map_err(|_| Errno::EFAULT)?;
-        guest::write_bytes(address, state.bytes())?;
+        guest::save_vectors(address, &self.cpu.xmm)?;
+        GuestPtr::new(address + EXTENT).write(&Extent::of_this_machine())?;
         GuestPtr::new(address + ExtendedState::len()).write(&END_MAGIC)?;
-        self.cpu.reset_for_handler(state);
+        self.cpu.reset_for_handler(GuestPtr::new(address).read()?);
         Ok(())
     }
 
@@ -150,14 +148,13 @@ impl Task {
             self.cpu.reset_extended_state();
             return Ok(());
         }
-        let state = self.vector_scratch.get_or_insert_with(ExtendedState::new);
         if GuestPtr::<Extent>::new(address.saturating_add(EXTENT)).read()? == Extent::of_this_machine() {
-            guest::read_bytes(address, state.bytes())?;
-        } else {
-            guest::read_bytes(address, &mut state.bytes()[..ExtendedState::LEGACY_LEN])?;
-            state.keep_legacy_only();
+            return guest::load_vectors(address, &mut self.cpu.xmm);
         }
-        self.cpu.load_extended_state(state)
+        let mut state = ExtendedState::new();
+        guest::read_bytes(address, &mut state.bytes()[..ExtendedState::LEGACY_LEN])?;
+        state.keep_legacy_only();
+        self.cpu.load_extended_state(&mut state)
     }
 
     /// rt_sigreturn(2): goes back to what the frame on the stack describes.

@@ -1,12 +1,14 @@
 //! From the guest's registers to a handler, and back.
 
+use super::io::transfer;
 use super::stats::{self, Entry};
-use super::{REFUSED, TABLE, trace};
+use super::{Handler, REFUSED, TABLE, trace};
 use crate::cpu::SYSCALL_LEN;
 use crate::errno::{Errno, Result};
 use crate::host;
 use crate::task::Task;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use linux_raw_sys::general as linux;
 use pal_abi::Capabilities;
 
 /// Whether `--trace` or `--stats` is on. One flag keeps both off the fast path.
@@ -52,7 +54,17 @@ fn observe(task: &mut Task, entry: Option<Entry>) -> Result<usize> {
 
 #[inline(always)]
 pub fn from_rewritten_site(task: &mut Task) {
-    serve(task, Some(Entry::Rewritten));
+    // The host's kernel leaves the return predictor cold, so each frame that is open across a host call costs a
+    // misprediction. The busiest calls are inlined into the loop.
+    let outcome = match number(task) as u32 {
+        _ if is_observed() => observe(task, Some(Entry::Rewritten)),
+        linux::__NR_read => Handler::call(transfer::read, task),
+        linux::__NR_write => Handler::call(transfer::write, task),
+        linux::__NR_pread64 => Handler::call(transfer::pread64, task),
+        linux::__NR_pwrite64 => Handler::call(transfer::pwrite64, task),
+        _ => handle(task),
+    };
+    task.complete_call(outcome);
 }
 
 #[inline(never)]

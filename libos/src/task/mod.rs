@@ -34,7 +34,7 @@ pub use thread::*;
 pub use world::StoppedWorld;
 
 use crate::coordination;
-use crate::cpu::{Cpu, ExtendedState};
+use crate::cpu::Cpu;
 use crate::errno::Result;
 use crate::file::{Fd, FdTable, File, Reserved};
 use crate::fs::FsContext;
@@ -58,8 +58,6 @@ pub struct Task {
     pub signal_stack: AlternateStack,
     /// Zeroed and woken when the thread ends.
     pub clear_tid: GuestPtr<u32>,
-    /// Where signal frames put the vector state on its way.
-    pub vector_scratch: Option<ExtendedState>,
     /// The task that lent this one its carrier.
     vfork_parent: Option<Box<Task>>,
 }
@@ -79,7 +77,6 @@ impl Task {
             restart: Restart::default(),
             signal_stack: AlternateStack::default(),
             clear_tid: GuestPtr::default(),
-            vector_scratch: None,
             vfork_parent: None,
         }
     }

@@ -15,11 +15,19 @@ __asm__(".text\n"
         "carry_survives: stc\n std\n mov $39, %eax\n syscall\n"
         "2: pushf\n cld\n pop %rax\n and $0x401, %eax\n lea 2b(%rip), %rdx\n sub %rdx, %rcx\n add %rcx, %rax\n ret\n");
 
+// The arithmetic flags after a system call that starts with `flags`.
+static long flags_after(long flags) {
+    __asm__ volatile("sub $128, %%rsp; push %0; popf; mov $39, %%eax; syscall; pushf; pop %0; add $128, %%rsp"
+                     : "+d"(flags) : : "rax", "rcx", "r11", "cc");
+    return flags & 0x8d5;
+}
+
 static void *call_often(void *unused) {
     for (int i = 0; i < 2000; i++) {
         CHECK_EQ(whole_site(), getpid());
         CHECK_EQ(straight_to_syscall(), getppid());
         CHECK_EQ(carry_survives(), 0x401);
+        CHECK_EQ(flags_after(i * 3 & 0x8d5), i * 3 & 0x8d5);
     }
     return NULL;
 }

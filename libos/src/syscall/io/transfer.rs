@@ -21,32 +21,36 @@ pub(super) fn position(offset: i64, len: usize) -> Result<Position> {
     Ok(Position::At(offset as u64))
 }
 
-#[inline]
+#[inline(always)]
 fn read_into(task: &Task, fd: Fd, position: Position, buffer: OutBytes, len: usize) -> Result<usize> {
     let file = task.files.get(fd)?;
     ensure!(len as isize >= 0, EFAULT);
     file.read(task, position, &[buffer.sink(len.min(MAX_TRANSFER))?])
 }
 
-#[inline]
+#[inline(always)]
 fn write_from(task: &Task, fd: Fd, position: Position, buffer: InBytes, len: usize) -> Result<usize> {
     let file = task.files.get(fd)?;
     ensure!(len as isize >= 0, EFAULT);
     io::write(task, &file, position, &[buffer.source(len.min(MAX_TRANSFER))?])
 }
 
+#[inline(always)]
 pub fn read(task: &Task, fd: Fd, buffer: OutBytes, len: usize) -> Result<usize> {
     read_into(task, fd, Position::Next, buffer, len)
 }
 
+#[inline(always)]
 pub fn write(task: &Task, fd: Fd, buffer: InBytes, len: usize) -> Result<usize> {
     write_from(task, fd, Position::Next, buffer, len)
 }
 
+#[inline(always)]
 pub fn pread64(task: &Task, fd: Fd, buffer: OutBytes, len: usize, offset: i64) -> Result<usize> {
     read_into(task, fd, position(offset, len)?, buffer, len)
 }
 
+#[inline(always)]
 pub fn pwrite64(task: &Task, fd: Fd, buffer: InBytes, len: usize, offset: i64) -> Result<usize> {
     write_from(task, fd, position(offset, len)?, buffer, len)
 }
