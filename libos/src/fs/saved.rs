@@ -71,7 +71,7 @@ impl Save for Location {
 impl Save for Stream {
     fn save(&self, out: &mut Saver) -> Result<()> {
         match self {
-            Self::Counted(handle) => handle.save(out),
+            Self::Counted(handle) => out.lend(handle),
             // Only a point holds one, and a point is saved as its path.
             Self::Lasting(_) => Err(Errno::EIO),
         }

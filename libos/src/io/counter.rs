@@ -13,8 +13,7 @@ use crate::task::Task;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use pal_abi::{
-    Capabilities, Deadline, Device, Handle, Metadata, Position, Readiness, Sink, Source, Transfer, TransferFlags, Uri,
-    Whence,
+    Deadline, Device, Handle, Metadata, Position, Readiness, Sink, Source, Transfer, TransferFlags, Uri, Whence,
 };
 use zerocopy::IntoBytes;
 
@@ -31,7 +30,7 @@ saved_fields!(Counter { 0 });
 
 impl Counter {
     pub fn open(initial: u64, is_semaphore: bool, flags: OpenFlags) -> Result<Arc<File>> {
-        let keeper = if host::has(Capabilities::COUNTERS) {
+        let keeper = if Keeper::can_be_host() {
             let handle = host::open(&Uri::Device(if is_semaphore { Device::Semaphore } else { Device::Counter }))?;
             if initial > 0 {
                 let how = Transfer::next(TransferFlags::empty());

@@ -2,18 +2,23 @@
 
 use crate::errno::Result;
 use crate::file::Pollable;
+use crate::host;
 use crate::ipc::cell::{Cell, Edges, Value};
 use crate::snapshot::{Restorer, Save, Saver};
 use crate::task::Task;
-use pal_abi::{Handle, Readiness};
+use pal_abi::{Capabilities, Handle, Readiness};
 
 pub enum Keeper {
     Host(Handle),
-    /// On a host without [`Capabilities::COUNTERS`](pal_abi::Capabilities::COUNTERS).
     Cell(Cell),
 }
 
 impl Keeper {
+    /// Only a host's set sees the edge when a counter that is readable already grows.
+    pub fn can_be_host() -> bool {
+        host::has(Capabilities::COUNTERS) && super::epoll::uses_host_sets()
+    }
+
     pub fn stream(&self) -> Option<&Handle> {
         if let Self::Host(stream) = self { Some(stream) } else { None }
     }

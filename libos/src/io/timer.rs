@@ -13,8 +13,7 @@ use crate::task::Task;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use pal_abi::{
-    Capabilities, Change, Clock, Deadline, Device, Handle, Metadata, Position, Query, Readiness, Sink, TimerSetting,
-    Uri, Whence,
+    Change, Clock, Deadline, Device, Handle, Metadata, Position, Query, Readiness, Sink, TimerSetting, Uri, Whence,
 };
 use zerocopy::IntoBytes;
 
@@ -46,7 +45,7 @@ fn setting_of(mut value: Value, now: u64) -> TimerSetting {
 
 impl Timer {
     pub fn open(clock: Clock, flags: OpenFlags) -> Result<Arc<File>> {
-        let keeper = if host::has(Capabilities::COUNTERS) {
+        let keeper = if Keeper::can_be_host() {
             let handle = host::open(&Uri::Device(Device::Timer(clock)))?;
             flags.apply_to_new(&handle)?;
             Keeper::Host(handle)

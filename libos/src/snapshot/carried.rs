@@ -77,6 +77,11 @@ impl<'de> Deserialize<'de> for Carried {
 }
 
 impl Saver {
+    /// Saves an `Arc<Handle>` without a second handle, whose release would drop the process's locks on a file.
+    pub fn lend(&mut self, handle: &Arc<Handle>) -> Result<()> {
+        if self.put_reference(handle)? { Carried::Owned(handle.clone()).save(self) } else { Ok(()) }
+    }
+
     /// [`Saver::put`], for a value with [`Carried`] handles in it.
     pub fn put_carrying(&mut self, value: &impl Serialize) -> Result<()> {
         let _turn = TRANSIT_TURN.lock();

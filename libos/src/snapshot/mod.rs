@@ -40,6 +40,13 @@ impl Saver {
         self.bytes = postcard::to_extend(value, core::mem::take(&mut self.bytes)).map_err(|_| Errno::EIO)?;
         Ok(())
     }
+
+    /// Names a shared value, and gives whether that is the first time, so that the value itself must follow.
+    fn put_reference<T: Any + Send + Sync>(&mut self, value: &Arc<T>) -> Result<bool> {
+        let next = self.shared.len();
+        let (number, _) = *self.shared.entry(Arc::as_ptr(value) as usize).or_insert_with(|| (next, value.clone()));
+        self.put(&number).map(|()| number == next)
+    }
 }
 
 pub struct Restorer {
@@ -70,10 +77,7 @@ impl Restorer {
 
 impl<T: Save + Any + Send + Sync> Save for Arc<T> {
     fn save(&self, out: &mut Saver) -> Result<()> {
-        let next = out.shared.len();
-        let (number, _) = *out.shared.entry(Arc::as_ptr(self) as usize).or_insert_with(|| (next, self.clone()));
-        out.put(&number)?;
-        if number == next { T::save(self, out) } else { Ok(()) }
+        if out.put_reference(self)? { T::save(self, out) } else { Ok(()) }
     }
 
     fn restore(input: &mut Restorer) -> Result<Self> {

@@ -1,5 +1,6 @@
 // A child's changes to an inherited epoll are its parent's too.
 // test: needs READINESS_SETS
+// test: skip no-copies because a child that isn't a copy has its own list of members
 #include "check.h"
 #include <sys/epoll.h>
 #include <sys/eventfd.h>

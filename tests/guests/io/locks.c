@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 
 static char path[] = "/tmp/locks-XXXXXX";
 
@@ -33,6 +34,20 @@ static void records(int fd) {
     });
     CHECK_OK(close(dup(fd)));
     IN_CHILD(CHECK_OK(lock(fd, F_SETLK, F_WRLCK, 0, 0)));
+}
+
+static void sending_the_descriptor(int fd) {
+    int pair[2];
+    struct {
+        struct cmsghdr header;
+        int fd;
+    } rights = {{CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS}, fd};
+    struct msghdr message = {.msg_iov = &(struct iovec){"x", 1}, .msg_iovlen = 1};
+    message.msg_control = &rights, message.msg_controllen = sizeof rights;
+    CHECK_OK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+    CHECK(lock(fd, F_SETLK, F_WRLCK, 0, 0) == 0 && sendmsg(pair[0], &message, 0) == 1);
+    IN_CHILD(CHECK_ERRNO(lock(fd, F_SETLK, F_WRLCK, 0, 0), EAGAIN));
+    CHECK_OK(lock(fd, F_SETLK, F_UNLCK, 0, 0));
 }
 
 static void waiting_for_a_holder_that_dies(int fd) {
@@ -66,6 +81,7 @@ static void open_files(int fd) {
 int main(void) {
     int fd = CHECK_OK(mkstemp(path));
     records(fd);
+    sending_the_descriptor(fd);
     waiting_for_a_holder_that_dies(fd);
     open_files(fd);
     CHECK_OK(unlink(path));

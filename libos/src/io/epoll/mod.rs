@@ -61,9 +61,14 @@ pub struct Epoll {
 saved_by_serde!(Interest);
 saved_fields!(Epoll { host_set, own } skip { in_host, host_goes_first });
 
+/// A set knows its members by their handles, which only a copy of the picoprocess keeps.
+pub(super) fn uses_host_sets() -> bool {
+    host::has(Capabilities::READINESS_SETS | Capabilities::COPY_ON_WRITE)
+}
+
 impl Epoll {
     pub fn open() -> Result<Arc<File>> {
-        let host_set = host::has(Capabilities::READINESS_SETS).then(|| host::open(&Uri::Device(Device::ReadinessSet)));
+        let host_set = uses_host_sets().then(|| host::open(&Uri::Device(Device::ReadinessSet)));
         let epoll = Self { host_set: host_set.transpose()?, ..Self::default() };
         Ok(File::new(epoll, OpenFlags::O_RDWR, None))
     }
