@@ -200,7 +200,8 @@ impl World {
         let options = WaitOptions(WEXITED | WSTOPPED | WCONTINUED | __WALL);
         while let Ok(Some(child)) = self.member(pid).wait(pid, Which::Any, options) {
             self.log(format_args!("{pid} learns that {} is {:?}", child.pid, child.state));
-            if child.state.has_ended() {
+            // What a process does after its garbage never reaches the leader, so it doesn't count.
+            if child.state.has_ended() && !self.is_as_good_as_dead(pid) {
                 self.check_reaped(&child);
             }
         }
