@@ -123,7 +123,10 @@ fn copy_from_stream(task: &Task, from: &Arc<File>, to: &mut End, len: usize, no_
     repeat(task, len, |left| {
         let is_later = !core::mem::take(&mut is_first);
         let waits_not = |file| is_later || no_wait && Pipe::of(file).is_some();
-        wait_until_ready(task, from, Readiness::READ, patience(from, waits_not(from)))?;
+        // A socket is left to wait in its read, which may refuse at once.
+        if is_later || Pipe::of(from).is_some() {
+            wait_until_ready(task, from, Readiness::READ, patience(from, waits_not(from)))?;
+        }
         let room = wait_for_room(task, &to.file, waits_not(&to.file))?;
         let chunk = &mut buffer[..left.min(room).min(CHUNK)];
         let filled = from.read(task, Position::Next, &[chunk.into()])?;

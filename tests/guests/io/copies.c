@@ -60,6 +60,7 @@ static void through_pipes(int source) {
 static void through_a_socket(void) {
     int ends[2], pair[2];
     CHECK(pipe(ends) == 0 && socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+    CHECK_ERRNO(splice(socket(AF_UNIX, SOCK_STREAM, 0), NULL, ends[1], NULL, 1, 0), EINVAL);
     CHECK_EQ(write(ends[1], pattern, 65536), 65536);
     for (long left = 65536; left;)
         left -= CHECK_OK(splice(ends[0], NULL, pair[0], NULL, left, 0));
