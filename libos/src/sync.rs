@@ -1,7 +1,7 @@
 //! The libOS's lock.
 //!
-//! Locks are held briefly. None is held while a thread sleeps, waits in the host, or asks whether it was
-//! interrupted, since answering the doorbell takes locks of its own.
+//! None is held while a thread sleeps or asks whether it was interrupted, since answering the doorbell takes locks of
+//! its own.
 #![allow(unsafe_code)]
 
 use crate::host::pal;

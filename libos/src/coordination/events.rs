@@ -1,9 +1,10 @@
 //! What the doorbell may mean, and acting on the protocol's events.
 
-use super::{Membership, news, with_member, with_membership};
+use super::{Membership, link_ends, news, with_member, with_membership};
 use crate::errno::{Errno, Result};
 use crate::signal::{self, Info, Signal};
-use crate::sync::Mutex;
+use crate::snapshot::Carried;
+use crate::sync::{Mutex, MutexGuard};
 use crate::task::{FIRST_PID, Pid, PidFd, Process, remote};
 use crate::{fs, host, ipc, time};
 use alloc::sync::Arc;
@@ -44,13 +45,35 @@ fn obey(first: &Process, order: Order) {
     }
 }
 
+/// One thread acts on events at a time, which keeps them in order.
+static TURN: Mutex<()> = Mutex::new(());
+
 /// No lock may be held.
 pub fn act_on_events() {
-    /// One thread acts at a time, which keeps the events in order.
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock();
+    act_in_turn(&TURN.lock());
+}
+
+fn act_in_turn(_turn: &MutexGuard<'_, ()>) {
     while let (Some(event), _) = with_membership(|own| own.events.pop_front()) {
         act_on(event);
+    }
+}
+
+/// Gives a process to the picoprocess `to`. What `save` makes of it has had every event that won't follow it there.
+pub fn hand_over<T>(pid: Pid, to: Carried, save: impl Fn() -> Result<T>) -> Result<(T, Membership)> {
+    let (own_end, leaders_end) = link_ends()?;
+    let turn = TURN.lock();
+    loop {
+        act_in_turn(&turn);
+        let saved = save()?;
+        let (moved, _) = with_membership(|own| -> Result<_> {
+            own.start_leader()?;
+            let moved = own.events.is_empty().then(|| own.member.derive_moved(pid)).transpose()?;
+            Ok(moved.inspect(|_| own.member.announce_move(pid, leaders_end.clone(), to.clone())))
+        });
+        if let Some(member) = moved? {
+            return Ok((saved, Membership { stream: Some(own_end), ..Membership::alone(member) }));
+        }
     }
 }
 

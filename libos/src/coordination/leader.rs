@@ -7,6 +7,7 @@ use crate::errno::Result;
 use crate::host::{self, pal};
 use crate::snapshot::{Carried, Restorer, Save, stream};
 use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 use libos_protocol::{LinkId, Outbox, Output, TICK_NANOSECONDS};
 use pal_abi::{
     Change, Clock, Deadline, Error, Handle, PipeKind, PipeName, Query, Readiness, StreamMode, Wait, WaitItem,
@@ -16,6 +17,8 @@ type Leader = libos_protocol::Leader<Carried>;
 
 /// The poller's key for the well-known pipe. The others are those of links.
 const SERVER: u64 = u64::MAX;
+/// How long a process has to obey SIGKILL.
+const GRACE: u64 = TICK_NANOSECONDS / 2;
 
 /// Where members that have lost their stream find the leader.
 pub(super) fn name() -> PipeName<'static> {
@@ -44,14 +47,22 @@ struct Driver {
     peers: BTreeMap<LinkId, Peer>,
     poller: Poller,
     next_tick: Option<u64>,
+    /// Those that were sent SIGKILL, and when the host is to end them. A libOS that works releases its robust locks,
+    /// and ends by itself.
+    doomed: BTreeMap<LinkId, u64>,
 }
 
 /// Serves the sandbox. It returns only if the host fails it.
 pub fn serve(mut input: Restorer) -> Result<()> {
     let server: Carried = input.restore()?;
     host::change(&server, &Change::Mode(StreamMode::NONBLOCKING))?;
-    let mut driver =
-        Driver { leader: Leader::recovering(), peers: BTreeMap::new(), poller: Poller::new()?, next_tick: None };
+    let mut driver = Driver {
+        leader: Leader::recovering(),
+        peers: BTreeMap::new(),
+        poller: Poller::new()?,
+        next_tick: None,
+        doomed: BTreeMap::new(),
+    };
     if let Some((leader, stream, process)) = input.take_carrying()? {
         driver.leader = leader;
         driver.open(LinkId::FIRST, stream);
@@ -83,11 +94,20 @@ impl Driver {
     fn tick(&mut self) -> Deadline {
         if self.next_tick.take_if(|due| *due <= host::now(Clock::Monotonic)).is_some() {
             self.leader.tick();
+            let now = host::now(Clock::Monotonic);
+            let overdue: Vec<_> = self.doomed.iter().filter(|(_, due)| **due <= now).map(|(link, _)| *link).collect();
+            overdue.into_iter().for_each(|link| self.kill_if_doomed(link));
             self.carry_out_all();
         }
         let due = || self.next_tick.unwrap_or_else(|| host::now(Clock::Monotonic) + TICK_NANOSECONDS);
-        self.next_tick = self.leader.wants_ticks().then(due);
+        self.next_tick = (self.leader.wants_ticks() || !self.doomed.is_empty()).then(due);
         self.next_tick.map_or(Deadline::NEVER, Deadline::monotonic)
+    }
+
+    fn kill_if_doomed(&mut self, link: LinkId) {
+        if let Some(process) = self.doomed.remove(&link).and_then(|_| self.peers.get(&link)?.process.as_ref()) {
+            let _ = host::change(process, &Change::Kill);
+        }
     }
 
     fn accept(&mut self, server: &Handle) {
@@ -146,8 +166,9 @@ impl Driver {
                 peer.outbox.push(packet);
                 peer.must_ring |= ring;
             }
-            Output::Kill(link) => _ = host::change(self.peers.get(&link)?.process.as_ref()?, &Change::Kill),
+            Output::Kill(link) => _ = self.doomed.entry(link).or_insert(host::now(Clock::Monotonic) + GRACE),
             Output::Close(link) => {
+                self.kill_if_doomed(link);
                 self.poller.forget(link.0);
                 self.peers.remove(&link);
             }

@@ -8,7 +8,7 @@ pub mod leader;
 mod link;
 mod poller;
 
-pub use events::{Topic, act_on_events, answer_doorbell};
+pub use events::{Topic, act_on_events, answer_doorbell, hand_over};
 
 use crate::errno::{Errno, Result};
 use crate::host::pal;
@@ -80,11 +80,6 @@ pub fn with_member<T>(body: impl FnOnce(&mut Member) -> T) -> T {
     value
 }
 
-/// Whether the sandbox has never had a second picoprocess.
-pub fn is_alone() -> bool {
-    with_member(|member| member.lone_leader().is_some())
-}
-
 /// The public record of the task's process.
 pub fn record(task: &Task) -> Record {
     with_member(|member| member.record(task.process.pid).copied()).expect("a running process has no record")
@@ -104,9 +99,13 @@ pub fn prepare(derive: impl FnOnce(&Member) -> libos_protocol::Result<Member>) -
         own.start_leader()?;
         derive(&own.member).map_err(Errno::from)
     });
-    let member = member?;
+    let (member, (own_end, leaders_end)) = (member?, link_ends()?);
+    Ok((Membership { stream: Some(own_end), ..Membership::alone(member) }, leaders_end))
+}
+
+fn link_ends() -> Result<(Carried, Carried)> {
     let ends = pal().stream_open(&Uri::PipePair(PipeKind::Bytes))?;
-    Ok((Membership { stream: Some(ends.stream.into()), ..Membership::alone(member) }, ends.peer.into()))
+    Ok((ends.stream.into(), ends.peer.into()))
 }
 
 /// Sleeps until `attempt` gives a value, reading what the leader sends meanwhile.

@@ -7,7 +7,7 @@ use super::elf::PROGRAM_HEADER_LEN;
 use super::{Program, stack};
 use crate::cpu::gate;
 use crate::errno::Result;
-use crate::memory::{Label, Layout, Placement, Request, Traits, page_floor};
+use crate::memory::{LARGEST_FIRST_STACK, Label, Layout, Placement, Request, Traits, page_floor};
 use crate::signal::{AlternateStack, Signal};
 use crate::task::Task;
 use crate::time::{CLOCK_TICK, SECOND};
@@ -20,8 +20,6 @@ use pal_abi::{PAGE_SIZE, Protection, Range};
 use zerocopy::{FromZeros, IntoBytes};
 
 const ADDR_NO_RANDOMIZE: u32 = 0x0004_0000;
-/// A larger stack is mapped as the guest reaches it.
-const LARGEST_FIRST_STACK: usize = 1 << 30;
 const LEAST_STACK_ROOM: usize = 128 << 20;
 const HEAP_RANDOMNESS: usize = 32 << 20;
 const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);

@@ -11,14 +11,14 @@ pub use stack::Strings;
 
 use crate::errno::{Errno, Result};
 use crate::file::{DirFd, File};
-use crate::fs;
 use crate::snapshot::saved_fields;
 use crate::task::{FIRST_PID, Side, Task, world};
 use crate::time::MILLISECOND;
+use crate::{fs, host};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use elf::Elf;
-use pal_abi::{Clock, Deadline, Position};
+use pal_abi::{Capabilities, Clock, Deadline, Position};
 
 /// How deep a script's interpreter may itself be a script.
 const MAX_SCRIPTS: usize = 5;
@@ -113,18 +113,26 @@ impl Program {
 
     /// execve(2), from the point where only the host can still make it fail.
     pub fn replace_running(self, task: &mut Task) -> Result<()> {
-        // The sandbox ends with its first picoprocess, so the first process can't leave it: its lodgers must.
-        while task.process.pid == FIRST_PID && !task.process.is_alone() {
-            match task.sleep(Deadline::monotonic(crate::host::now(Clock::Monotonic) + MILLISECOND)) {
-                Err(reason) if reason.is_restart() => return Err(Errno::RESTART_ALWAYS),
-                _ => {}
-            }
+        let (process, can_copy) = (task.process.clone(), host::has(Capabilities::COPY_ON_WRITE));
+        // A copy is the faster way, unless other threads would have to be stopped for it.
+        let is_single = process.thread_count() == 1;
+        if process.pid != FIRST_PID && !process.is_alone() && is_single && !(can_copy && world::has_one_carrier()) {
+            task.release_futexes();
+            return task.move_to_fresh(&self);
         }
         let mut world = world::stop(task)?;
+        if process.pid == FIRST_PID && !process.is_alone() {
+            // The sandbox ends with its first picoprocess, so the first process can't leave it: its lodgers must.
+            drop(world);
+            let _ = task.sleep(Deadline::monotonic(host::now(Clock::Monotonic) + MILLISECOND));
+            return Err(Errno::RESTART_ALWAYS);
+        }
         task.release_futexes();
-        if task.process.is_alone() {
+        if process.is_alone() {
             task.end_other_threads(&mut world);
-        } else if task.move_out(&self, &mut world)? == Side::Old {
+        } else if !can_copy {
+            return task.move_to_fresh(&self);
+        } else if task.move_to_copy(&mut world)? == Side::Old {
             return Ok(());
         }
         drop(world);

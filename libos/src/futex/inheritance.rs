@@ -5,7 +5,7 @@ use super::{ANY, Futex, queue};
 use crate::coordination;
 use crate::errno::{Errno, Result, ensure};
 use crate::guest;
-use crate::task::{Pid, Task};
+use crate::task::{Pid, Task, Thread};
 use libos_protocol::{Call, Record};
 use linux_raw_sys::general::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS};
 use pal_abi::Deadline;
@@ -29,19 +29,36 @@ impl Futex {
             if [0, tid].contains(&owner(old)) {
                 return Ok(());
             }
-            if task.process.thread(owner(old)).is_none()
+            let holder = task.process.thread(owner(old));
+            if holder.is_none()
                 && !coordination::call(task, Call::Describe(owner(old))).is_ok_and(|own: Record| !own.state.has_ended())
             {
                 ensure!(owner(guest::load_word(self.address)?) != owner(old), ESRCH);
                 continue;
             }
-            match self.wait(task, old | FUTEX_WAITERS, ANY, deadline.ok_or(Errno::EAGAIN)?) {
+            match self.wait_for_owner(task, holder.as_deref(), old | FUTEX_WAITERS, deadline.ok_or(Errno::EAGAIN)?) {
                 Ok(()) => flags = FUTEX_WAITERS,
                 Err(Errno::EAGAIN) => {}
                 Err(reason) if reason.is_restart() => return Err(Errno::RESTART_ALWAYS),
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// An owner in this process is told, so that it gives the lock up if it ends, robust or not.
+    fn wait_for_owner(self, task: &Task, owner: Option<&Thread>, word: u32, deadline: Deadline) -> Result<()> {
+        let Some(owner) = owner else { return self.wait(task, word, ANY, deadline) };
+        owner.contended.lock().push(self.address);
+        let outcome = match owner.is_dismissed() {
+            // It may have looked already. It will soon be gone.
+            true => task.check_interrupt().and(Err(Errno::EAGAIN)),
+            false => self.wait(task, word, ANY, deadline),
+        };
+        let mut contended = owner.contended.lock();
+        if let Some(index) = contended.iter().position(|address| *address == self.address) {
+            contended.swap_remove(index);
+        }
+        outcome
     }
 
     /// Hands the lock to the longest waiter. A shared one is freed for its waiters to take.

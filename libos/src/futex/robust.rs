@@ -11,6 +11,8 @@ pub fn release_robust_list(task: &Task) {
     if let head @ 1.. = task.thread.robust_list.swap(0, Relaxed) {
         let _ = walk(task, head as usize);
     }
+    let contended = core::mem::take(&mut *task.thread.contended.lock());
+    contended.into_iter().for_each(|address| _ = abandon(task, address));
 }
 
 fn walk(task: &Task, head: usize) -> Result<()> {

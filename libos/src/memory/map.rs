@@ -12,6 +12,8 @@ use pal_abi::{Capabilities, Device, Handle, MapFlags, Mapping, PAGE_SIZE, PageCh
 const LARGE_PAGE: usize = 2 << 20;
 /// A stack stays this far from the mapping below it, as on Linux.
 const STACK_GUARD_GAP: usize = 1 << 20;
+/// A larger stack is mapped as the guest reaches it.
+pub const LARGEST_FIRST_STACK: usize = 1 << 30;
 /// Where `MAP_32BIT` maps.
 const LOW_WINDOW: Range = Range { start: 1 << 30, end: 2 << 30 };
 
@@ -132,7 +134,9 @@ impl Space {
     pub fn admit(&self, limits: &Limits, len: usize, is_data: bool) -> Result<()> {
         let fits = |used: usize, limit: u64| used.saturating_add(len) as u64 <= limit;
         let total = self.regions.total();
-        ensure!(fits(total, limits.soft(RLIMIT_AS)), ENOMEM);
+        // The first stack is mapped whole, and Linux would count only what has been used of it.
+        let stack = || self.regions.at(self.layout.stack_start).map_or(0, |stack| stack.range.len());
+        ensure!(fits(total, limits.soft(RLIMIT_AS)) || fits(total - stack(), limits.soft(RLIMIT_AS)), ENOMEM);
         let data_limit = if is_data { limits.soft(RLIMIT_DATA) } else { UNLIMITED };
         ensure!(fits(total, data_limit) || fits(self.regions.measure(Region::is_data), data_limit), ENOMEM);
         Ok(())
@@ -224,7 +228,9 @@ impl Space {
     /// After `RLIMIT_STACK` has risen. The first stack is mapped whole, since a system call can't make it grow.
     pub fn fit_stack_to(&mut self, limit: u64) {
         if let Some(stack) = self.regions.at(self.layout.stack_start) {
-            let _ = self.grow_stack(stack.range.end.saturating_sub(page_floor(limit as usize)), limit);
+            let floor = self.regions.before(stack.range.start).map_or(0, |below| below.range.end + STACK_GUARD_GAP);
+            let wanted = stack.range.end.saturating_sub(page_floor(limit as usize).min(LARGEST_FIRST_STACK));
+            let _ = self.grow_stack(wanted.max(floor), limit);
         }
     }
 }

@@ -8,7 +8,7 @@ mod remap;
 mod transfer;
 
 pub use advice::Advice;
-pub use map::{Placement, Request};
+pub use map::{LARGEST_FIRST_STACK, Placement, Request};
 pub use pages::Courier;
 pub use regions::{Label, MappedFile, Origin, Region, Regions, Traits};
 pub use remap::Destination;
@@ -66,6 +66,10 @@ pub struct Space {
 impl AddressSpace {
     pub fn lock(&self) -> MutexGuard<'_, Space> {
         self.space.lock()
+    }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, Space>> {
+        self.space.try_lock()
     }
 
     /// Maps for the guest, and gives the address.

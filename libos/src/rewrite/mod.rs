@@ -133,6 +133,7 @@ impl Space {
             return;
         }
         let Patches { traps, by_trampoline, spare } = &mut self.patches;
+        traps.retain(|site, _| !range.contains(*site));
         spare.retain(|spare| !range.contains(spare.end - 1));
         let depends = |trampoline: usize, patch: &Patch| {
             range.contains(trampoline) || range.overlaps(patch.copied) || patch.has_written(range)

@@ -6,8 +6,9 @@ use crate::guest::GuestPtr;
 use crate::task::{FIRST_PID, Task};
 use crate::{coordination, cpu, host, syscall};
 use core::sync::atomic::Ordering::SeqCst;
-use libos_protocol::{Call, State};
-use linux_raw_sys::general::{SA_RESETHAND, SA_RESTART, SI_TIMER};
+use libos_protocol::{Call, State, WaitOptions, Which};
+use linux_raw_sys::general::{__WALL, SA_RESETHAND, SA_RESTART, WEXITED, WNOWAIT};
+use pal_abi::Deadline;
 use pal_abi::launch::Report;
 
 impl Task {
@@ -59,10 +60,19 @@ impl Task {
     /// Takes the next of the `wanted` signals.
     pub fn take_signal(&self, wanted: SignalSet) -> Option<Info> {
         let info = self.thread.pending.take(wanted).or_else(|| self.process.pending.take(wanted))?;
-        if info.code == SI_TIMER {
+        if info.is_from_timer() {
             self.process.timers.lock().note_delivery(info.origin[0], info.origin[1]);
         }
         Some(info)
+    }
+
+    /// Sleeps until it can take one of the `wanted` signals. They come to it as if it didn't block them.
+    pub fn await_signal(&self, wanted: SignalSet, deadline: Deadline) -> Result<Info> {
+        self.thread.awaited.store(wanted.0, SeqCst);
+        let outcome = super::arrivals().wait_for(self, deadline, || self.take_signal(wanted));
+        self.thread.awaited.store(0, SeqCst);
+        self.reconsider_pending(wanted);
+        outcome
     }
 
     /// Acts on one signal, and gives whether there was one.
@@ -106,9 +116,12 @@ impl Task {
         coordination::with_member(|member| {
             member.report(process.pid, State::Stopped(signal.number()), process.usage())
         });
-        // The launcher stops too, and only the host can continue it. A SIGSTOP among guests is left to the guests.
-        let is_from_outside = info.origin[0] == 0;
-        if process.pid == FIRST_PID && (signal != Signal::SIGSTOP || is_from_outside || coordination::is_alone()) {
+        // The launcher stops too, and only the host can continue it. So a SIGSTOP that another guest may undo is
+        // left to the guests.
+        let any_child = WaitOptions(WEXITED | WNOWAIT | __WALL);
+        let is_childless =
+            || coordination::with_member(|member| member.wait(process.pid, Which::Any, any_child)).is_err();
+        if process.pid == FIRST_PID && (signal != Signal::SIGSTOP || info.origin[0] == 0 || is_childless()) {
             host::launcher::report(&Report::Stopped(signal.number()));
         }
     }

@@ -15,7 +15,8 @@ pub struct Info {
     number: i32,
     pub errno: i32,
     pub code: i32,
-    padding: u32,
+    /// Padding to the guest. Here it is 1 for a real timer, whose code a guest could forge.
+    timer_mark: u32,
     /// The sender's process and user; or a timer and its overrun; or the halves of an address.
     pub origin: [u32; 2],
     /// `si_value`, or a child's status.
@@ -34,13 +35,21 @@ pub struct GuestInfo {
 
 impl From<Info> for GuestInfo {
     fn from(info: Info) -> Self {
-        Self { info, unused: [0; 10] }
+        Self { info: Info { timer_mark: 0, ..info }, unused: [0; 10] }
     }
 }
 
 impl Info {
     pub fn from_process(signal: Signal, code: i32, pid: Pid, uid: u32) -> Self {
-        Self { number: signal.number().into(), errno: 0, code, padding: 0, origin: [pid, uid], value: 0, times: [0; 2] }
+        Self {
+            number: signal.number().into(),
+            errno: 0,
+            code,
+            timer_mark: 0,
+            origin: [pid, uid],
+            value: 0,
+            times: [0; 2],
+        }
     }
 
     pub fn from_kernel(signal: Signal) -> Self {
@@ -52,7 +61,7 @@ impl Info {
     }
 
     pub fn from_timer(signal: Signal, timer: u32, overrun: u32, value: u64) -> Self {
-        Self { value, ..Self::from_process(signal, SI_TIMER, timer, overrun) }
+        Self { value, timer_mark: 1, ..Self::from_process(signal, SI_TIMER, timer, overrun) }
     }
 
     pub fn from_child(signal: Signal, child: &Record) -> Self {
@@ -64,11 +73,15 @@ impl Info {
 
     /// The guest's own information, for `signal`.
     pub fn with_signal(self, signal: Signal) -> Self {
-        Self { number: signal.number().into(), ..self }
+        Self { number: signal.number().into(), timer_mark: 0, ..self }
     }
 
     pub fn signal(&self) -> Signal {
         Signal::new(self.number).unwrap_or(Signal::SIGKILL)
+    }
+
+    pub fn is_from_timer(&self) -> bool {
+        self.timer_mark == 1
     }
 
     /// Whether its code is one that only the kernel and kill(2) may use.

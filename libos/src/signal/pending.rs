@@ -32,7 +32,7 @@ impl Pending {
     pub(super) fn push(&self, info: Info, limit: u64) -> Result<()> {
         let (signal, mut queue) = (info.signal(), self.queue.lock());
         let set = self.set();
-        if info.code == SI_TIMER {
+        if info.is_from_timer() {
             let same_timer =
                 |old: &&mut Info| (old.signal(), old.code, old.origin[0]) == (signal, SI_TIMER, info.origin[0]);
             if let Some(Info { origin: [_, overrun], .. }) = queue.iter_mut().find(same_timer) {

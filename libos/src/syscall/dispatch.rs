@@ -69,8 +69,11 @@ pub fn from_rewritten_site(task: &mut Task) {
 
 #[inline(never)]
 pub fn from_trap(task: &mut Task) {
-    if host::config().rewrite && host::has(Capabilities::PATCHABLE_CODE) {
-        task.memory.lock().note_trap(task.cpu.registers.rip.wrapping_sub(SYSCALL_LEN) as usize);
+    if host::config().rewrite
+        && host::has(Capabilities::PATCHABLE_CODE)
+        && let Some(mut space) = task.memory.try_lock()
+    {
+        space.note_trap(task.cpu.registers.rip.wrapping_sub(SYSCALL_LEN) as usize);
     }
     serve(task, Some(Entry::Trapped));
 }

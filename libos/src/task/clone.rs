@@ -10,7 +10,7 @@ use crate::{coordination, cpu, host};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use libos_protocol::{Birth, Call, Record, Selection};
 use linux_raw_sys::general::{CAP_SYS_RESOURCE, RLIMIT_NPROC};
 use pal_abi::{Clock, Usage};
@@ -148,6 +148,7 @@ impl Task {
     }
 
     fn lend_carrier(&mut self, child: Self) -> Pid {
+        self.thread.is_lending.store(true, SeqCst);
         self.cpu = self.cpu.suspended_copy(None);
         self.cpu.registers.rax = child.process.pid.into();
         self.vfork_parent = Some(Box::new(core::mem::replace(self, child)));

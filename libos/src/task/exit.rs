@@ -61,6 +61,7 @@ impl Task {
 
     /// Ends the thread, and its process if it was the last. It doesn't return if the picoprocess has nothing left.
     pub(super) fn finish(&mut self) {
+        self.restart = super::Restart::default();
         self.release_futexes();
         if self.process.pid == FIRST_PID && self.process.is_ending() {
             end_sandbox(&self.process);

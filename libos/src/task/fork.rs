@@ -1,19 +1,18 @@
 //! Putting a task in a new picoprocess: the child of a `fork`, or a process that leaves its parent at `execve`.
 //!
-//! Where the host can copy a picoprocess, the copy drops what isn't the task's. Elsewhere a fresh picoprocess
-//! restores the task from its saved form.
+//! A copy of the picoprocess drops what isn't the task's. A fresh one restores the task from its saved form.
 
-use super::{CloneFlags, CloneRequest, Process, StoppedWorld, Task, world};
+use super::{CloneFlags, CloneRequest, Process, StoppedWorld, Task, Thread, world};
 use crate::boot::{self, Role};
 use crate::coordination::{self, Membership};
 use crate::errno::{Errno, Result};
 use crate::exec::Program;
 use crate::guest::GuestPtr;
-use crate::snapshot::{Restorer, Save, Saver};
+use crate::snapshot::{Restorer, Save, Saver, stream};
 use crate::{cpu, host, memory, syscall, time};
 use alloc::sync::Arc;
 use libos_protocol::Birth;
-use pal_abi::{Capabilities, Creation, Handle};
+use pal_abi::{Capabilities, Change, Creation, Handle};
 
 /// Which picoprocess a call has returned in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,13 +41,15 @@ impl Task {
             };
             process
         } else {
-            let mut snapshot = Role::Child.begin()?;
-            child(self).save(&membership, &mut snapshot)?;
-            snapshot.put(&child_tid)?;
+            let child = child(self);
+            let mut belongings = child.save_belongings(Role::Child)?;
+            child.cpu.save(&mut belongings)?;
+            belongings.put(&child_tid)?;
             let (courier, mut space) = (memory::Courier::new()?, self.memory.lock());
-            courier.save(&mut snapshot)?;
-            space.save(&mut snapshot)?;
-            let fresh = boot::start_picoprocess(&snapshot)?;
+            courier.save(&mut belongings)?;
+            space.save(&mut belongings)?;
+            let fresh = boot::start_picoprocess(&belongings)?;
+            send_identity(&fresh.stream, child.save_identity()?, &membership)?;
             space.send_pages(courier, &fresh.stream)?;
             fresh.process
         };
@@ -58,34 +59,42 @@ impl Task {
         Ok(Side::Old)
     }
 
-    /// Moves the process away from those that share its memory, to run `program`. On the old side its threads end.
-    pub fn move_out(&mut self, program: &Program, world: &mut StoppedWorld) -> Result<Side> {
+    /// Moves the process away from those that share its memory, in a copy. On the old side its threads end.
+    pub fn move_to_copy(&mut self, world: &mut StoppedWorld) -> Result<Side> {
         let pid = self.process.pid;
         self.prepare_to_share()?;
         coordination::act_on_events();
         let (membership, leaders_end) = coordination::prepare(|member| member.derive_moved(pid))?;
-        let process = if host::has(Capabilities::COPY_ON_WRITE) {
-            let Some(process) = host::copy_picoprocess(Creation::CopyWithoutGuest, world)?.process.into_option() else {
-                membership.take_up();
-                self.vfork_parent = None;
-                self.process.retain_only(&self.thread);
-                self.become_copy(world);
-                return Ok(Side::New);
-            };
-            process
-        } else {
-            let mut snapshot = Role::Program.begin()?;
-            self.cpu = self.cpu.suspended_copy(None);
-            let saved = self.save(&membership, &mut snapshot);
-            self.cpu.reload();
-            saved.and_then(|()| program.save(&mut snapshot))?;
-            boot::start_picoprocess(&snapshot)?.process
+        let Some(process) = host::copy_picoprocess(Creation::CopyWithoutGuest, world)?.process.into_option() else {
+            membership.take_up();
+            self.vfork_parent = None;
+            self.process.retain_only(&self.thread);
+            self.become_copy(world);
+            return Ok(Side::New);
         };
         drop(membership);
         coordination::with_member(|member| member.announce_move(pid, leaders_end, process.into()));
+        self.end_as_moved();
+        Ok(Side::Old)
+    }
+
+    /// The same to a fresh picoprocess, which runs `program`. Other processes' threads may go on meanwhile.
+    pub fn move_to_fresh(&self, program: &Program) -> Result<()> {
+        self.prepare_to_share()?;
+        let mut belongings = self.save_belongings(Role::Program)?;
+        program.save(&mut belongings)?;
+        let fresh = boot::start_picoprocess(&belongings)?;
+        let (identity, membership) =
+            coordination::hand_over(self.process.pid, fresh.process.into(), || self.save_identity())?;
+        // There is no way back. If this fails, the sandbox sees a process that was killed.
+        let _ = send_identity(&fresh.stream, identity, &membership);
+        self.end_as_moved();
+        Ok(())
+    }
+
+    fn end_as_moved(&self) {
         self.process.life.lock().moved = true;
         self.process.threads().iter().for_each(|thread| thread.dismiss());
-        Ok(Side::Old)
     }
 
     fn prepare_to_share(&self) -> Result<()> {
@@ -105,28 +114,42 @@ impl Task {
         cpu::request_attention();
     }
 
-    fn save(&self, membership: &Membership, out: &mut Saver) -> Result<()> {
-        membership.save(out)?;
-        Process::save(&self.process, out)?;
-        super::Thread::save(&self.thread, out)?;
-        self.files.save(out)?;
-        self.fs.save(out)?;
-        self.cpu.save(out)?;
-        out.put(&(self.signal_stack, self.clear_tid))
+    /// The first snapshot: what no other process can change.
+    fn save_belongings(&self, role: Role) -> Result<Saver> {
+        let mut out = role.begin()?;
+        self.files.save(&mut out)?;
+        self.fs.save(&mut out)?;
+        out.put(&(self.signal_stack, self.clear_tid)).map(|()| out)
+    }
+
+    /// The second: what signals and requests change.
+    fn save_identity(&self) -> Result<Saver> {
+        let mut out = Saver::default();
+        Process::save(&self.process, &mut out)?;
+        Thread::save(&self.thread, &mut out).map(|()| out)
     }
 }
 
-/// The other half of [`Task::fork`] and [`Task::move_out`], in a fresh picoprocess.
+fn send_identity(to: &Handle, mut identity: Saver, membership: &Membership) -> Result<()> {
+    membership.save(&mut identity)?;
+    stream::send(to, &identity)
+}
+
+/// The other half of [`Task::fork`] and [`Task::move_to_fresh`]. `input` has the task's belongings.
 pub fn restore_task(role: Role, mut input: Restorer, creator: Handle) -> Result<Task> {
-    input.restore::<Membership>()?.take_up();
-    let process = Arc::new(input.restore::<Process>()?);
-    let mut task = Task::new(process, input.restore()?, input.restore()?, input.restore()?);
-    task.cpu = input.restore()?;
+    let mut identity = stream::receive(&creator)?;
+    let (process, thread): (Process, Thread) = identity.restore()?;
+    identity.restore::<Membership>()?.take_up();
+    if let Some(cpus) = thread.scheduling.lock().affinity {
+        host::change(&host::start().thread, &Change::Affinity(&cpus))?;
+    }
+    let mut task = Task::new(Arc::new(process), thread, input.restore()?, input.restore()?);
     (task.signal_stack, task.clear_tid) = input.take()?;
     task.publish();
     task.process.host();
     match role {
         Role::Child => {
+            task.cpu = input.restore()?;
             let child_tid: GuestPtr<u32> = input.take()?;
             memory::restore(&task.memory, &mut input, &creator)?;
             let _ = child_tid.write_optional(&task.thread.tid);

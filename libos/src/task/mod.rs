@@ -3,8 +3,9 @@
 //! A [`Task`] is what one thread alone may touch, and is passed to everything that acts for it. Its [`Thread`] and
 //! [`Process`] are what others may touch too.
 //!
-//! Lock order: the world, the acting on events, a process's `timers`, its `life`, its `threads`, and then any one of
-//! the rest. The protocol's member comes last of all.
+//! Lock order: the world, the turn to act on events, the host's alarms, a process's `timers`, its `life`, its
+//! `threads`, and then any one of the rest: the list of processes, the address space, a futex's bucket. The
+//! protocol's member comes last of all.
 
 mod clone;
 mod credentials;

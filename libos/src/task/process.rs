@@ -8,7 +8,7 @@ use crate::fs::{FsContext, Location};
 use crate::host;
 use crate::ipc::Replicas;
 use crate::memory::AddressSpace;
-use crate::signal::{Actions, Pending, Signal};
+use crate::signal::{Actions, Pending, Signal, SignalSet};
 use crate::snapshot::{saved_by_serde, saved_fields};
 use crate::sync::Mutex;
 use crate::time::Timers;
@@ -158,11 +158,21 @@ impl Process {
         threads.get(&self.pid).into_iter().chain(threads.values()).find(|thread| test(thread)).cloned()
     }
 
-    /// Interrupts a thread that doesn't block `signal`, and gives whether there is one.
+    /// Interrupts a thread that wants `signal`, and gives whether there is one.
     pub fn interrupt_taker(&self, signal: Signal) -> bool {
-        self.find_thread(|thread| !thread.blocked().contains(signal))
-            .inspect(|thread| thread.carrier.interrupt())
-            .is_some()
+        if let Some(taker) = self.find_thread(|thread| thread.wants(signal) && !thread.is_lending.load(SeqCst)) {
+            taker.carrier.interrupt();
+            return true;
+        }
+        // A thread in `vfork` takes no signal until its child has left, but it can be killed.
+        let is_fatal = !(SignalSet::STOPS | SignalSet::IGNORED_BY_DEFAULT).contains(signal);
+        if self.find_thread(|thread| thread.wants(signal) && thread.is_lending.load(SeqCst)).is_some()
+            && is_fatal
+            && self.actions.get(signal).is_default()
+        {
+            self.end(State::Killed(signal.number()));
+        }
+        false
     }
 
     /// Makes `thread` the only one.

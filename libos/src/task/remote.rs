@@ -1,6 +1,6 @@
 //! Reading and changing a thread or process by its ID, wherever it lives.
 
-use super::{Credentials, Limit, Pid, Process, Scheduling, Task, Thread, priorities};
+use super::{Credentials, Limit, NICE_RANGE, Pid, Process, RESOURCES, Scheduling, Task, Thread, priorities};
 use crate::coordination::{self, Topic};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::MAX_DESCRIPTORS;
@@ -13,6 +13,9 @@ use linux_raw_sys::general::*;
 use pal_abi::{Change, CpuSet, PAGE_SIZE, Query};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+/// The most memory that one request moves.
+pub const MAX_PEEK: usize = 256 << 10;
 
 /// Each gives `()`, unless it names another type.
 #[derive(Serialize, Deserialize)]
@@ -102,6 +105,7 @@ fn perform(
     match request {
         Request::Limit(resource, new) => {
             ensure!(is_same_user || caller.can(CAP_SYS_RESOURCE), EPERM);
+            ensure!((resource as usize) < RESOURCES, EINVAL);
             let old = process.limits.get(resource);
             new.map(|new| set_limit(process, caller, resource, new)).transpose()?;
             encode(&old)
@@ -118,6 +122,7 @@ fn perform(
         }
         Request::SetNice(nice) => {
             ensure!(may_schedule, EPERM);
+            let nice = nice.clamp(*NICE_RANGE.start(), *NICE_RANGE.end());
             let mut scheduling = thread.scheduling.lock();
             let within_limit = (20 - nice) as u64 <= process.limits.soft(RLIMIT_NICE);
             ensure!(nice >= scheduling.nice || within_limit || may_raise, EACCES);
@@ -137,6 +142,7 @@ fn perform(
         Request::SetAffinity(cpus) => {
             ensure!(may_schedule, EPERM);
             thread.carrier.with_handle(|handle| host::change(handle, &Change::Affinity(&cpus)))?;
+            thread.scheduling.lock().affinity = Some(cpus);
             encode(&())
         }
         Request::CpuTime => encode(&host::query(&host::start().process, Query::CpuTime)?),
@@ -146,8 +152,8 @@ fn perform(
         }
         Request::Peek { address, len } => {
             ensure!(may_inspect(), EPERM);
-            let mut bytes = alloc::vec![0; len];
-            let len = page_by_page(address, len, |at, part| guest::read_bytes(at, &mut bytes[part]))?;
+            let mut bytes = alloc::vec![0; len.min(MAX_PEEK)];
+            let len = page_by_page(address, bytes.len(), |at, part| guest::read_bytes(at, &mut bytes[part]))?;
             encode(&&bytes[..len])
         }
         Request::Poke { address, bytes } => {

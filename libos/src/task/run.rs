@@ -3,11 +3,13 @@
 use super::{Task, world};
 use crate::cpu::{self, Cpu, SYSCALL_LEN, Stop};
 use crate::errno::Errno;
+use crate::file::{Fd, File};
 use crate::guest::GuestPtr;
 use crate::signal::SignalSet;
 use crate::time::Timespec;
 use crate::{coordination, host, syscall};
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use core::cell::Cell;
 use pal_abi::{Clock, DOORBELL, Deadline, Wait};
 
@@ -19,6 +21,8 @@ pub struct Restart {
     deadline: Cell<Option<Deadline>>,
     /// The signal mask to go back to, while the call has one of its own.
     pub saved_mask: Cell<Option<SignalSet>>,
+    /// The file that it was waiting for, since its descriptor may have come to mean another.
+    file: Cell<Option<Arc<File>>>,
     /// How it unwound, from then until it is made again. `rax` still holds its number.
     reason: Option<Errno>,
 }
@@ -61,6 +65,7 @@ impl Task {
                 }
                 if self.restart.reason.take().is_some() {
                     syscall::repeat(self);
+                    self.restart.file.get_mut().take_if(|_| self.restart.reason.is_none());
                     continue;
                 }
             }
@@ -79,11 +84,13 @@ impl Task {
     fn attend(&mut self) -> Option<Pause> {
         loop {
             clear_attention();
+            self.thread.carrier.note_barrier();
             self.release_dismissed_parents();
             if self.thread.is_dismissed() {
                 self.finish();
                 let Some(parent) = self.vfork_parent.take() else { return Some(Pause::Ended) };
                 *self = *parent;
+                self.thread.is_lending.store(false, core::sync::atomic::Ordering::SeqCst);
                 self.cpu.reload();
             } else if world::wants_parked(&self.thread.carrier) {
                 cpu::request_attention();
@@ -91,8 +98,10 @@ impl Task {
             } else if self.process.is_stopped() {
                 let _ = self.thread.carrier.sleep(Wait { deadline: Deadline::NEVER, interruptible: true });
             } else if !self.deliver_signal() {
-                let saved_mask = self.restart.saved_mask.take()?;
-                self.set_blocked(saved_mask);
+                match self.restart.saved_mask.take() {
+                    Some(saved_mask) => self.set_blocked(saved_mask),
+                    None => return None,
+                }
             }
         }
     }
@@ -101,6 +110,7 @@ impl Task {
     #[cold]
     pub(super) fn must_unwind(&self) -> bool {
         clear_attention();
+        self.thread.carrier.note_barrier();
         let must = !self.deliverable().is_empty()
             || self.process.is_stopped()
             || self.lineage().any(|task| task.thread.is_dismissed())
@@ -142,6 +152,21 @@ impl Task {
         deadline
     }
 
+    /// The file of the present call. If that may wait, [`Task::keep_file`] must follow.
+    #[inline(always)]
+    pub fn file_of_call(&self, fd: Fd) -> Result<Arc<File>, Errno> {
+        self.restart.file.take().map_or_else(|| self.files.get(fd), Ok)
+    }
+
+    /// Keeps `file` for the call's next attempt, if `outcome` says that there will be one.
+    #[inline(always)]
+    pub fn keep_file<T>(&self, file: Arc<File>, outcome: Result<T, Errno>) -> Result<T, Errno> {
+        if outcome.as_ref().is_err_and(|reason| reason.is_restart()) {
+            self.restart.file.set(Some(file));
+        }
+        outcome
+    }
+
     /// Gives the guest the outcome of its call, or holds the call to be made again.
     #[inline(always)]
     pub fn complete_call(&mut self, outcome: Result<usize, Errno>) {
@@ -164,6 +189,7 @@ impl Task {
     pub fn abandon_call(&mut self, handler_restarts: bool) {
         let Some(reason) = self.restart.reason.take() else { return };
         let registers = &mut self.cpu.registers;
+        self.restart.file.take();
         self.restart.deadline.set(None);
         match (self.restart.progress.take(), reason) {
             (0, Errno::RESTART_ALWAYS) => registers.rip -= SYSCALL_LEN,

@@ -5,7 +5,7 @@ use core::ops::RangeInclusive;
 use linux_raw_sys::general::{SCHED_BATCH, SCHED_FIFO, SCHED_IDLE, SCHED_NORMAL, SCHED_RR};
 use serde::{Deserialize, Serialize};
 
-pub const NICE_RANGE: RangeInclusive<i32> = -20..=19;
+pub(super) const NICE_RANGE: RangeInclusive<i32> = -20..=19;
 pub const DEFAULT_TIMER_SLACK: u64 = 50_000;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct Scheduling {
     pub nice: i32,
     pub resets_on_fork: bool,
     pub io_priority: u32,
+    /// The host enforces this one. It is kept for a child that the host doesn't copy.
+    pub affinity: Option<pal_abi::CpuSet>,
     pub timer_slack: u64,
     /// What a slack of 0 goes back to.
     pub default_timer_slack: u64,
@@ -30,6 +32,7 @@ impl Default for Scheduling {
             nice: 0,
             resets_on_fork: false,
             io_priority: 0,
+            affinity: None,
             timer_slack: DEFAULT_TIMER_SLACK,
             default_timer_slack: DEFAULT_TIMER_SLACK,
         }

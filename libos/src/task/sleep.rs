@@ -7,6 +7,7 @@ use crate::host::pal;
 use crate::sync::{Mutex, wait_on_word, wake_word};
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use pal_abi::{Deadline, Error, Handle, Readiness, Wait, WaitItem};
 
@@ -16,6 +17,8 @@ pub struct Carrier {
     /// `None` for the thread that the picoprocess started with.
     handle: Mutex<Option<Handle>>,
     state: AtomicU32,
+    /// Counts the times that it has looked at its attention word.
+    barriers: AtomicU32,
 }
 
 const AWAKE: u32 = 0;
@@ -46,6 +49,10 @@ impl Carrier {
 
     pub fn with_handle<T>(&self, body: impl FnOnce(&Handle) -> T) -> T {
         body(self.handle.lock().as_ref().unwrap_or(&crate::host::start().thread))
+    }
+
+    pub(super) fn note_barrier(&self) {
+        self.barriers.fetch_add(1, SeqCst);
     }
 
     /// Tells it from every other living carrier.
@@ -187,6 +194,22 @@ impl Task {
             }
             self.check_interrupt_asleep().map_err(|_| unwind)?;
         }
+    }
+
+    /// Returns once every other thread of the process has passed a full barrier, or is asleep.
+    pub fn await_barriers(&self) -> Result<()> {
+        core::sync::atomic::fence(SeqCst);
+        let mut awake = self.process.threads();
+        awake.retain(|thread| thread.tid != self.thread.tid && !thread.is_sleeping());
+        let counts: Vec<u32> = awake.iter().map(|thread| thread.carrier.barriers.load(SeqCst)).collect();
+        awake.iter().for_each(|thread| thread.carrier.interrupt());
+        for (thread, count) in awake.iter().zip(counts) {
+            while thread.carrier.barriers.load(SeqCst) == count && !thread.is_sleeping() && !thread.is_dismissed() {
+                self.check_interrupt().map_err(|_| Errno::RESTART_ALWAYS)?;
+                pal().thread_yield_execution()?;
+            }
+        }
+        Ok(())
     }
 
     /// The doorbell may bring a question about this very thread, which to the guest is still asleep.

@@ -1,11 +1,12 @@
 //! The part of a thread that other threads can see.
 
 use super::{Carrier, Credentials, Pid, Scheduling};
-use crate::signal::{Pending, SignalSet};
+use crate::signal::{Pending, Signal, SignalSet};
 use crate::snapshot::saved_fields;
 use crate::sync::Mutex;
 use alloc::sync::Arc;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 pub struct Thread {
@@ -20,6 +21,12 @@ pub struct Thread {
     pub robust_list: AtomicU64,
     /// The futex that it is queued on, or 0.
     pub futex: AtomicUsize,
+    /// The priority-inheriting futexes on which others wait for it, once for each waiter.
+    pub contended: Mutex<Vec<usize>>,
+    /// The signals that it is in `sigtimedwait` for.
+    pub awaited: AtomicU64,
+    /// It is waiting for a `vfork` child.
+    pub is_lending: AtomicBool,
     credentials: Mutex<Arc<Credentials>>,
     /// Only the thread itself changes it.
     blocked: AtomicU64,
@@ -28,7 +35,7 @@ pub struct Thread {
 }
 
 saved_fields!(Thread { tid, name, scheduling, pending, robust_list, credentials, blocked } skip {
-    carrier, futex, sleeping, dismissed,
+    carrier, futex, contended, awaited, is_lending, sleeping, dismissed,
 });
 
 impl Thread {
@@ -41,6 +48,9 @@ impl Thread {
             pending: Pending::default(),
             robust_list: AtomicU64::new(0),
             futex: AtomicUsize::new(0),
+            contended: Mutex::default(),
+            awaited: AtomicU64::new(0),
+            is_lending: AtomicBool::new(false),
             credentials: Mutex::new(credentials),
             blocked: AtomicU64::new(blocked.blockable().0),
             sleeping: AtomicBool::new(false),
@@ -73,6 +83,11 @@ impl Thread {
         SignalSet(self.blocked.load(SeqCst))
     }
 
+    /// Whether it would take `signal` if it looked.
+    pub fn wants(&self, signal: Signal) -> bool {
+        (!self.blocked() | SignalSet(self.awaited.load(SeqCst))).contains(signal)
+    }
+
     /// A sender queues and then reads the mask, and the thread stores it and then reads the queues: one sees the other.
     #[inline]
     pub fn store_blocked(&self, blocked: SignalSet) {
@@ -81,12 +96,13 @@ impl Thread {
 
     /// Whether it is waiting in a system call.
     pub fn is_sleeping(&self) -> bool {
-        self.sleeping.load(Relaxed)
+        self.sleeping.load(SeqCst)
     }
 
+    /// Waking is a full barrier, so that `membarrier` can leave sleepers alone.
     #[inline]
     pub fn set_sleeping(&self, sleeping: bool) {
-        self.sleeping.store(sleeping, Relaxed);
+        self.sleeping.store(sleeping, if sleeping { Release } else { SeqCst });
     }
 
     /// Makes it end before it runs the guest again.

@@ -1,6 +1,6 @@
-//! Stopping every thread of the picoprocess at a point where it holds no lock and no file.
+//! Stopping every thread of the picoprocess at a point where it holds no lock.
 //!
-//! Each one unwinds to its loop, leaves its task here, and waits. So whoever stopped the world owns all of its state.
+//! Each one unwinds to its loop, leaves its task here, and waits. So whoever stopped the world owns all tasks.
 
 use super::{Carrier, Task};
 use crate::errno::{Errno, Result};
@@ -69,6 +69,10 @@ pub(super) fn leave(task: Box<Task>) {
     world.carriers.remove(&task.thread.carrier.key());
     drop(task);
     note_arrival();
+}
+
+pub fn has_one_carrier() -> bool {
+    WORLD.lock().carriers.len() == 1
 }
 
 pub(super) fn wants_parked(carrier: &Carrier) -> bool {

@@ -3,6 +3,7 @@
 use crate::errno::{Errno, Result, ensure};
 use crate::host;
 use crate::task::{Pid, Process, Task, remote::Request};
+use alloc::vec::Vec;
 use linux_raw_sys::general::*;
 use pal_abi::{Clock, Query};
 use serde::{Deserialize, Serialize};
@@ -73,5 +74,26 @@ impl GuestClock {
             }
             Self::Other(_) => None,
         }
+    }
+}
+
+/// A process's clocks, each read once however many timers use it.
+pub(super) struct Readings<'a> {
+    process: &'a Process,
+    taken: Vec<(GuestClock, Option<u64>)>,
+}
+
+impl<'a> Readings<'a> {
+    pub fn new(process: &'a Process) -> Self {
+        Self { process, taken: Vec::new() }
+    }
+
+    pub fn of(&mut self, clock: GuestClock) -> Option<u64> {
+        if let Some((_, reading)) = self.taken.iter().find(|(taken, _)| *taken == clock) {
+            return *reading;
+        }
+        let reading = clock.read_in(self.process);
+        self.taken.push((clock, reading));
+        reading
     }
 }

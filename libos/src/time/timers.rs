@@ -3,6 +3,7 @@
 //! The host keeps two alarms for the picoprocess, one on the clock and one on its CPU time, and both ring the
 //! doorbell. Whoever answers it sends the signals of the timers that are due, and sets the alarms anew.
 
+use super::clock::Readings;
 use super::{GuestClock, MICROSECOND, SECOND};
 use crate::errno::{Errno, Result, ensure};
 use crate::host;
@@ -68,9 +69,9 @@ impl Timer {
     }
 
     /// Moves it on if it is due, and gives its notification and the number of further times that it was due.
-    fn expire(&mut self, process: &Process) -> Option<(Notification, u32)> {
+    fn expire(&mut self, now: &mut Readings<'_>) -> Option<(Notification, u32)> {
         let (notification, (clock, due)) = (self.notification?, self.due?);
-        let late = clock.read_in(process)?.checked_sub(due)?;
+        let late = now.of(clock)?.checked_sub(due)?;
         let missed = late.checked_div(self.period);
         self.due = missed.map(|missed| (clock, due.saturating_add((missed + 1).saturating_mul(self.period))));
         Some((notification, missed.unwrap_or(0).min(i32::MAX as u64) as u32))
@@ -133,11 +134,12 @@ impl Timers {
     }
 
     fn expire(&mut self, process: &Process) {
-        for (notification, _) in self.interval.iter_mut().filter_map(|timer| timer.expire(process)) {
+        let now = &mut Readings::new(process);
+        for (notification, _) in self.interval.iter_mut().filter_map(|timer| timer.expire(now)) {
             let _ = signal::send(process, None, Info::from_kernel(notification.signal));
         }
         for (id, timer) in &mut self.posix {
-            let Some((Notification { signal, value, thread }, overrun)) = timer.expire(process) else { continue };
+            let Some((Notification { signal, value, thread }, overrun)) = timer.expire(now) else { continue };
             if let Ok(thread) = thread.map(|tid| process.thread(tid).ok_or(())).transpose() {
                 let _ = signal::send(process, thread.as_deref(), Info::from_timer(signal, *id, overrun, value));
             }
@@ -156,8 +158,8 @@ struct Alarms {
 static ALARMS: Mutex<Alarms> = Mutex::new(Alarms { clock: None, cpu: None });
 
 impl Alarms {
-    fn include(&mut self, process: &Process, clock: GuestClock, due: u64, least: u64) {
-        let Some(left) = clock.read_in(process).map(|now| due.saturating_sub(now).max(least)) else { return };
+    fn include(&mut self, now: &mut Readings<'_>, clock: GuestClock, due: u64, least: u64) {
+        let Some(left) = now.of(clock).map(|now| due.saturating_sub(now).max(least)) else { return };
         let (alarm, left) = match clock {
             // The calendar may be set meanwhile.
             GuestClock::Host(Clock::Calendar) => (&mut self.clock, left.min(SECOND)),
@@ -172,14 +174,14 @@ impl Alarms {
 pub fn rearm() {
     let (mut current, mut alarms) = (ALARMS.lock(), Alarms::default());
     for process in Process::all_hosted() {
-        let timers = process.timers.lock();
+        let (timers, now) = (process.timers.lock(), &mut Readings::new(&process));
         for timer in timers.interval.iter().chain(timers.posix.values()).filter(|timer| timer.notification.is_some()) {
             let least = if timer.period > 0 { SHORTEST_PERIOD } else { 1 };
-            timer.due.inspect(|(clock, due)| alarms.include(&process, *clock, *due, least));
+            timer.due.inspect(|(clock, due)| alarms.include(now, *clock, *due, least));
         }
         let limit = process.limits.soft(RLIMIT_CPU);
         if limit != UNLIMITED {
-            alarms.include(&process, GuestClock::Process, limit.saturating_mul(SECOND), 1);
+            alarms.include(now, GuestClock::Process, limit.saturating_mul(SECOND), 1);
         }
     }
     let set = |old: Option<u64>, new: Option<u64>, change: fn(u64) -> Change<'static>| {

@@ -23,16 +23,18 @@ pub(super) fn position(offset: i64, len: usize) -> Result<Position> {
 
 #[inline(always)]
 fn read_into(task: &Task, fd: Fd, position: Position, buffer: OutBytes, len: usize) -> Result<usize> {
-    let file = task.files.get(fd)?;
+    let file = task.file_of_call(fd)?;
     ensure!(len as isize >= 0, EFAULT);
-    file.read(task, position, &[buffer.sink(len.min(MAX_TRANSFER))?])
+    let outcome = file.read(task, position, &[buffer.sink(len.min(MAX_TRANSFER))?]);
+    task.keep_file(file, outcome)
 }
 
 #[inline(always)]
 fn write_from(task: &Task, fd: Fd, position: Position, buffer: InBytes, len: usize) -> Result<usize> {
-    let file = task.files.get(fd)?;
+    let file = task.file_of_call(fd)?;
     ensure!(len as isize >= 0, EFAULT);
-    io::write(task, &file, position, &[buffer.source(len.min(MAX_TRANSFER))?])
+    let outcome = io::write(task, &file, position, &[buffer.source(len.min(MAX_TRANSFER))?]);
+    task.keep_file(file, outcome)
 }
 
 #[inline(always)]
@@ -86,9 +88,10 @@ pub fn preadv2(
     _offset_high: u64,
     options: TransferOptions,
 ) -> Result<usize> {
-    let file = task.files.get(fd)?;
+    let file = task.file_of_call(fd)?;
     let buffers = vectors.sinks(count)?;
-    read_with(task, &file, position_or_next(offset, buffers.total())?, &buffers, options)
+    let outcome = read_with(task, &file, position_or_next(offset, buffers.total())?, &buffers, options);
+    task.keep_file(file, outcome)
 }
 
 pub fn pwritev2(
@@ -100,9 +103,10 @@ pub fn pwritev2(
     _offset_high: u64,
     options: TransferOptions,
 ) -> Result<usize> {
-    let file = task.files.get(fd)?;
+    let file = task.file_of_call(fd)?;
     let buffers = vectors.sources(count)?;
-    write_with(task, &file, position_or_next(offset, buffers.total())?, &buffers, options)
+    let outcome = write_with(task, &file, position_or_next(offset, buffers.total())?, &buffers, options);
+    task.keep_file(file, outcome)
 }
 
 pub(super) fn read_with(

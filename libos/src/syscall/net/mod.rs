@@ -13,8 +13,9 @@ use crate::task::Task;
 
 #[inline]
 fn with_socket_file<T>(task: &Task, fd: Fd, body: impl FnOnce(&File) -> Result<T>) -> Result<T> {
-    let file = task.files.get(fd)?;
-    SocketFile::socket_of(&file).and_then(|_| body(&file))
+    let file = task.file_of_call(fd)?;
+    let outcome = SocketFile::socket_of(&file).and_then(|_| body(&file));
+    task.keep_file(file, outcome)
 }
 
 fn with_socket<T>(task: &Task, fd: Fd, body: impl FnOnce(&dyn Socket) -> Result<T>) -> Result<T> {

@@ -7,7 +7,7 @@ use crate::guest::{GuestPtr, OutBytes};
 use crate::host;
 use crate::memory::{Advice, Destination, Label, Origin, Placement, Request, Traits, pages};
 use crate::syscall::{Address, Flags, linux_flags};
-use crate::task::{Task, world};
+use crate::task::Task;
 use linux_raw_sys::general::*;
 use pal_abi::{Flush, PAGE_SIZE, PageChange, Protection, Query, Range};
 
@@ -206,7 +206,7 @@ pub fn mincore(task: &Task, start: Address, len: usize, out: GuestPtr<u8>) -> Re
     Ok(())
 }
 
-/// Parking a thread is a full barrier for it, and makes it fetch its instructions anew.
+/// An interrupt is a full barrier for a thread, and makes it fetch its instructions anew.
 pub fn membarrier(task: &Task, command: u32, flags: u32) -> Result<u32> {
     const EXPEDITED: u32 = membarrier_cmd::MEMBARRIER_CMD_PRIVATE_EXPEDITED as u32;
     const SYNC_CORE: u32 = membarrier_cmd::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE as u32;
@@ -216,7 +216,7 @@ pub fn membarrier(task: &Task, command: u32, flags: u32) -> Result<u32> {
         0 => return Ok(BARRIERS | BARRIERS << 1),
         EXPEDITED | SYNC_CORE => {
             ensure!(task.process.settings.lock().barriers & command != 0, EPERM);
-            world::stop(task)?;
+            task.await_barriers()?;
         }
         // Each barrier is registered for by the next bit.
         _ if [EXPEDITED << 1, SYNC_CORE << 1].contains(&command) => {

@@ -2,12 +2,10 @@
 
 use crate::errno::{Result, ensure};
 use crate::guest::{GuestPtr, IoVec, MAX_TRANSFER, Sinks, Sources};
-use crate::task::{Task, remote::Request};
+use crate::task::Task;
+use crate::task::remote::{MAX_PEEK, Request};
 use alloc::vec::Vec;
 use pal_abi::MAX_BUFFERS;
-
-/// The most that one request moves.
-const STEP: usize = 256 << 10;
 
 type Vectors = GuestPtr<IoVec>;
 
@@ -60,8 +58,8 @@ fn copy_in_steps(
     let mut done = 0;
     for IoVec { base, len } in vectors {
         let len = len.min(total.min(MAX_TRANSFER) - done);
-        for offset in (0..len).step_by(STEP) {
-            let wanted = STEP.min(len - offset);
+        for offset in (0..len).step_by(MAX_PEEK) {
+            let wanted = MAX_PEEK.min(len - offset);
             match step(done, base.saturating_add(offset), wanted) {
                 Ok(moved) if moved == wanted => done += moved,
                 Ok(moved) => return Ok(done + moved),

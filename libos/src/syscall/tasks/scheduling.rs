@@ -2,7 +2,7 @@
 
 use crate::errno::{Errno, Result, ensure};
 use crate::guest::{GuestPtr, OutBytes};
-use crate::task::{NICE_RANGE, Pid, Scheduling, Task, priorities, remote::Request};
+use crate::task::{Pid, Scheduling, Task, priorities, remote::Request};
 use crate::time::{MILLISECOND, Timespec};
 use crate::{coordination, host};
 use alloc::vec::Vec;
@@ -102,11 +102,7 @@ pub fn sched_setattr(task: &Task, tid: i32, attributes: GuestPtr<Attributes>, fl
     ensure!(size == 0 || size as usize >= size_of::<Attributes>(), E2BIG);
     ensure!(flags <= SCHED_FLAG_RESET_ON_FORK.into(), EINVAL);
     task.request::<()>(tid, Request::SetPolicy { policy: Some((policy, flags != 0)), priority })?;
-    task.request(tid, set_nice(nice)).map_err(|error| if error == Errno::EACCES { Errno::EPERM } else { error })
-}
-
-fn set_nice(nice: i32) -> Request {
-    Request::SetNice(nice.clamp(*NICE_RANGE.start(), *NICE_RANGE.end()))
+    task.request(tid, Request::SetNice(nice)).map_err(|error| if error == Errno::EACCES { Errno::EPERM } else { error })
 }
 
 /// Carries out a request on a thread, a group or a user's processes. `ESRCH` unless it reaches one.
@@ -138,7 +134,7 @@ pub fn getpriority(task: &Task, which: u32, who: i32) -> Result<i32> {
 }
 
 pub fn setpriority(task: &Task, which: u32, who: i32, nice: i32) -> Result<()> {
-    request_each::<()>(task, which, who, || set_nice(nice)).map(drop)
+    request_each::<()>(task, which, who, || Request::SetNice(nice)).map(drop)
 }
 
 /// `IOPRIO_WHO_*` are the `PRIO_*`, counted from 1.

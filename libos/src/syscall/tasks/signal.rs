@@ -3,7 +3,7 @@
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{Fd, File, OpenFlags};
 use crate::guest::{GuestPtr, OutBytes};
-use crate::signal::{Action, GuestInfo, GuestStack, Info, Signal, SignalFd, SignalSet, arrivals};
+use crate::signal::{Action, GuestInfo, GuestStack, Info, Signal, SignalFd, SignalSet};
 use crate::task::Task;
 use crate::time::Timespec;
 use linux_raw_sys::general::{SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK};
@@ -54,7 +54,7 @@ pub fn rt_sigtimedwait(
 ) -> Result<u32> {
     let wanted = SignalSet::read(set, size)?.blockable();
     let deadline = task.deadline_of(timeout)?;
-    let info = arrivals().wait_for(task, deadline, || task.take_signal(wanted));
+    let info = task.await_signal(wanted, deadline);
     let info =
         info.map_err(|reason| if reason == Errno::ETIMEDOUT { Errno::EAGAIN } else { reason.ignoring_sa_restart() })?;
     out.write_optional(&info.into())?;

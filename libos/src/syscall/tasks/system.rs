@@ -70,12 +70,15 @@ pub fn sysinfo(task: &Task, out: GuestPtr<GuestSystemInfo>) -> Result<()> {
     })
 }
 
-pub fn getrandom(_task: &Task, out: OutBytes, len: usize, flags: RandomFlags) -> Result<usize> {
+pub fn getrandom(task: &Task, out: OutBytes, len: usize, flags: RandomFlags) -> Result<usize> {
     ensure!(!flags.known()?.contains(RandomFlags::GRND_RANDOM | RandomFlags::GRND_INSECURE), EINVAL);
     let len = len.min(MAX_TRANSFER);
     out.sink(len)?;
     let mut block = [0; PAGE_SIZE / 16];
-    for done in (0..len).step_by(block.len()) {
+    for done in (task.restart.progress.take()..len).step_by(block.len()) {
+        if done > 0 {
+            task.check_interrupt().inspect_err(|_| task.restart.progress.set(done))?;
+        }
         let bytes = &mut block[..(len - done).min(PAGE_SIZE / 16)];
         host::random_bytes(bytes);
         if let Err(error) = OutBytes(out.0 + done).write(bytes) {
