@@ -100,7 +100,7 @@ impl World {
                 let signal = Signal { number: SIGRTMIN as u8, info: serial.to_le_bytes().into() };
                 self.start_call(pid, Call::Kill(Target::Process(anyone), signal), Purpose::Signal(anyone, serial));
             }
-            15 if self.processes.contains_key(&anyone) && anyone != FIRST => {
+            15 if self.processes.contains_key(&anyone) && anyone != FIRST && !self.is_as_good_as_dead(pid) => {
                 self.history.sentenced.insert(anyone);
                 self.start_call(pid, Call::Kill(Target::Process(anyone), plain(SIGKILL)), Purpose::Any);
             }
