@@ -7,7 +7,7 @@ use crate::errno::{Errno, Result, ensure};
 use crate::fs::Location;
 use crate::sync::Mutex;
 use alloc::boxed::Box;
-use alloc::collections::BTreeSet;
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -80,8 +80,9 @@ impl Allocation {
 pub struct FdTable {
     chunks: [OnceBox<Vec<Slot>>; CHUNKS],
     allocation: Mutex<Allocation>,
-    /// The files on which its users may have record locks in the host, by device and inode.
-    locked_files: Mutex<BTreeSet<(u64, u64)>>,
+    /// The files on which its users may have record locks in the host, by device and inode. The host drops
+    /// those locks when any handle to the file goes, so each has the open files that the libOS must not close yet.
+    locked_files: Mutex<BTreeMap<(u64, u64), Vec<Arc<File>>>>,
     /// Its users have taken a record lock, so closing has more to do.
     may_hold_locks: AtomicBool,
     /// What `/dev/tty` opens on the caller's terminal. It is inherited as descriptors are, but has no number.
@@ -158,10 +159,15 @@ impl FdTable {
 
     /// The numbers that are open or reserved now, in order.
     pub fn numbers(&self) -> impl Iterator<Item = Fd> + use<> {
-        let words = self.allocation.lock().taken.clone().into_iter().zip(0..).filter(|(word, _)| *word != 0);
-        words.flat_map(|(word, index)| {
+        self.numbers_from(0)
+    }
+
+    pub fn numbers_from(&self, first: usize) -> impl Iterator<Item = Fd> + use<> {
+        let words = self.allocation.lock().taken.clone().into_iter().zip(0..).skip(first / 64);
+        let numbers = words.filter(|(word, _)| *word != 0).flat_map(|(word, index)| {
             (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| Fd(64 * index + bit))
-        })
+        });
+        numbers.skip_while(move |fd| (fd.0 as usize) < first)
     }
 
     /// The open descriptors, in order.
@@ -174,14 +180,30 @@ impl FdTable {
         self.may_hold_locks.load(Relaxed)
     }
 
-    pub fn note_lock(&self, file: &File) {
+    /// `mapped` gives the open files that mappings of a file hold.
+    pub fn note_lock(&self, file: &File, mapped: impl FnOnce((u64, u64)) -> Vec<Arc<File>>) {
         self.may_hold_locks.store(true, Relaxed);
-        self.locked_files.lock().extend(file.location().map(Location::identity));
+        let Some(identity) = file.location().map(Location::identity) else { return };
+        if !self.locked_files.lock().contains_key(&identity) {
+            let mapped = mapped(identity);
+            self.locked_files.lock().entry(identity).or_default().extend(mapped);
+        }
+    }
+
+    /// Opens a file for the libOS's own writing, in a way that keeps the record locks on it.
+    pub fn open_sparing_locks(&self, at: &Location, open: impl FnOnce() -> Result<Arc<File>>) -> Result<Arc<File>> {
+        let writable = |kept: &Vec<Arc<File>>| kept.iter().find(|file| file.flags().can_write()).cloned();
+        if let Some(file) = self.locked_files.lock().get(&at.identity()).and_then(writable) {
+            return Ok(file);
+        }
+        let file = open()?;
+        self.locked_files.lock().entry(at.identity()).and_modify(|kept| kept.push(file.clone()));
+        Ok(file)
     }
 
     /// Gives whether a lock on that file was noted.
     pub fn forget_locks(&self, file: &File) -> bool {
-        file.location().is_some_and(|location| self.locked_files.lock().remove(&location.identity()))
+        file.location().is_some_and(|location| self.locked_files.lock().remove(&location.identity()).is_some())
     }
 
     pub fn callers_terminal(&self) -> Option<Arc<File>> {

@@ -84,7 +84,9 @@ impl Target {
         let kind = self.metadata(task)?.kind;
         ensure!(kind != FileKind::Directory, EISDIR);
         ensure!(kind == FileKind::Regular, EINVAL);
-        open::open_existing(task, self, OpenFlags::O_WRONLY)?.ops().resize(task, Resize::To(length))
+        let open = || open::open_existing(task, self, OpenFlags::O_WRONLY);
+        let file = self.placed().map_or_else(|_| open(), |location| task.files.open_sparing_locks(location, open))?;
+        file.ops().resize(task, Resize::To(length))
     }
 
     /// The storage that it is in, and whether that can be written.

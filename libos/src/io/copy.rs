@@ -89,7 +89,7 @@ pub fn copy(task: &Task, from: &mut End, to: &mut End, len: usize, no_wait: bool
     }
     let Ok(cursor) = from.file.ops().seek(task, Whence::Current, 0) else {
         return match (Pipe::of(&from.file), to.file.ops().pollable(task)) {
-            (Some(_), Pollable::Host(_)) if Pipe::of(&to.file).is_none() => {
+            (Some(_), Pollable::Host(_) | Pollable::Always) if Pipe::of(&to.file).is_none() => {
                 drain_pipe(task, &from.file, to, len, no_wait)
             }
             _ => copy_from_stream(task, &from.file, to, len, no_wait),
@@ -153,7 +153,9 @@ fn peek(task: &Task, file: &Arc<File>, len: usize, no_wait: bool) -> Result<Vec<
 fn drain_pipe(task: &Task, pipe: &Arc<File>, to: &mut End, len: usize, no_wait: bool) -> Result<usize> {
     let mut bytes = peek(task, pipe, len, no_wait)?;
     let moved = if bytes.is_empty() { 0 } else { to.write(task, &bytes)? };
-    task.uninterrupted(|| pipe.read(task, Position::Next, &[(&mut bytes[..moved]).into()])).map(|_| moved)
+    // Another reader may have taken them meanwhile, and then there is nothing to wait for.
+    let left = moved.min(Pipe::of(pipe).ok_or(Errno::EINVAL)?.unread()?);
+    task.uninterrupted(|| pipe.read(task, Position::Next, &[(&mut bytes[..left]).into()])).map(|_| moved)
 }
 
 /// tee: copies between two pipes, and leaves the first as it was.

@@ -29,7 +29,7 @@ fn table_of<'a>(task: &Task, file: &'a File) -> Result<Table<'a>> {
 /// Takes, changes or drops a lock. `EAGAIN` if another is in the way, unless it `waits`.
 pub fn set(task: &Task, file: &File, lock: Lock, waits: bool) -> Result<()> {
     if lock.owner == LockOwner::Process && lock.kind != LockKind::Unlocked {
-        task.files.note_lock(file);
+        task.files.note_lock(file, |identity| task.memory.lock().files_held(identity));
     }
     match table_of(task, file)? {
         Table::Host(stream) if waits => {

@@ -199,6 +199,9 @@ pub fn open_standard_streams(task: &Task) {
             let _ = task.files.replace(Fd(number as i32), Descriptor { file, close_on_exec: false });
         }
     }
+    if task.files.callers_terminal().is_none() {
+        let _ = crate::coordination::call::<()>(task, libos_protocol::Call::ReleaseTerminal(0));
+    }
 }
 
 /// Opens `/proc/self/fd/N` for a file with no location. The result shares its cursor with `file`, and can do nothing

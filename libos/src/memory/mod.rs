@@ -15,9 +15,11 @@ pub use remap::Destination;
 pub use transfer::restore;
 
 use crate::errno::{Errno, Result};
+use crate::file::File;
 use crate::host;
 use crate::rewrite::Patches;
 use crate::sync::{Mutex, MutexGuard};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use pal_abi::{PAGE_SIZE, Range};
@@ -99,6 +101,15 @@ impl AddressSpace {
 }
 
 impl Space {
+    /// The open files that mappings keep of the file with this device and inode.
+    pub fn files_held(&self, identity: (u64, u64)) -> Vec<Arc<File>> {
+        let held = |region: &Region| match &region.origin {
+            Origin::File(mapped, _) if mapped.location.as_ref()?.identity() == identity => mapped.open.clone(),
+            _ => None,
+        };
+        self.regions.iter().filter_map(held).collect()
+    }
+
     /// The regions in `range`, cut to it. `ENOMEM` if it has holes.
     pub fn covering(&self, range: Range) -> Result<Vec<Region>> {
         let parts = self.regions.parts(range);

@@ -84,6 +84,11 @@ impl Epoll {
             }
             return self.control_own(action, fd, file, wanted);
         }
+        // The host's set knows nothing of an outlet, so a member that comes to need one moves.
+        if action == WatchAction::Modify && wanted.needs_outlet_of(file) && !self.own.contains(fd, file) {
+            self.control(task, WatchAction::Remove, fd, file, wanted)?;
+            return self.control_own(WatchAction::Add, fd, file, wanted);
+        }
         let is_own = self.own.contains(fd, file) || action == WatchAction::Add && wanted.needs_outlet_of(file);
         match file.ops().pollable(task) {
             Pollable::Host(stream) if self.host_set.is_some() && !is_own => {

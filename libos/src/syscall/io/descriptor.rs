@@ -29,7 +29,7 @@ pub fn close_range(task: &mut Task, first: u32, last: u32, options: CloseOptions
             task.publish_resources();
         }
     }
-    for fd in task.files.numbers().filter(|fd| (first..=last).contains(&(fd.0 as u32))) {
+    for fd in task.files.numbers_from(first as usize).take_while(|fd| fd.0 as u32 <= last) {
         // Another thread may close it first.
         let _ = match options.contains(CloseOptions::CLOSE_RANGE_CLOEXEC) {
             true => task.files.with(fd, |descriptor| descriptor.close_on_exec = true),
