@@ -49,6 +49,8 @@ pub enum Query<'a> {
     Option(SocketOption),
     /// Fails with the error that it hasn't reported yet, if any, and forgets that.
     Failure,
+    /// Gives 1 if the next byte of a `tcp:` stream is where the urgent one was sent, and else 0.
+    AtUrgentByte,
     /// How a `tcp:` stream is doing.
     Tcp(&'a mut TcpStatus),
     /// Gives a non-zero number that no other live process or thread of the sandbox has.
@@ -102,8 +104,9 @@ pub enum Change<'a> {
     Bind(Address),
     /// Make a `tcp:` stream a server, for which about this many connections may wait.
     Listen(u32),
-    /// Connect a `tcp:` stream, or set the peer of a `udp:` one. It never waits: after `InProgress` the stream becomes
-    /// writable, and [`Query::Failure`], or this change again, gives the outcome.
+    /// Connect a `tcp:` stream, or set the peer of a `udp:` one. It doesn't wait for the peer: after `InProgress` the
+    /// stream becomes writable, and [`Query::Failure`], or this change again, gives the outcome. Interruptible while
+    /// the host looks up a name that a rule has.
     Connect(Address),
     /// Forget the peer, and reset any connection to it.
     Disconnect,

@@ -118,6 +118,8 @@ pub enum Report {
     ListenDenied(Protocol, Address),
     /// It refused to let it connect or send to this one.
     ConnectDenied(Protocol, Address),
+    /// It refused to look this name up.
+    LookupDenied(String),
     /// The program serves at this address, which only the sandbox can reach.
     PrivateServer(Protocol, Address),
     /// The program has been stopped by this signal.

@@ -84,6 +84,9 @@ impl fmt::Display for Address {
 /// address that only this sandbox can reach. For any other they give 0.
 pub const PRIVATE_ADDRESS: u64 = 1;
 
+/// Where a host answers DNS queries over UDP, for the names that the rules allow, unless a rule leads elsewhere.
+pub const NAME_SERVER: Address = Address::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 53);
+
 /// A number that tunes a `tcp:` or `udp:` stream. A switch is 0 or 1. A connection inherits its server's.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -22,6 +22,9 @@ pub enum Uri<'a> {
     /// `pipe:NAME`, a second handle to the end that was [published](crate::Change::Publish) under that name.
     /// [`Error::NotFound`](crate::Error::NotFound) if there is none, or it has hung up.
     Published(Bytes<'a>),
+    /// `pipe:`, bytes to and from a server of the host's, whose [`FileKind::Socket`](crate::FileKind::Socket) is this
+    /// root of a writable mount. `Denied` for any other file, and `WouldBlock` if too many connections wait.
+    HostServer(&'a Handle),
     /// `tcp:` or `udp:`, with no address yet. It becomes a `tcp.srv:` or `udp.srv:` by
     /// [`Change::Bind`](crate::Change::Bind). What is said of two-way pipes holds for these too.
     Network(Protocol, Family),
@@ -252,7 +255,7 @@ pub struct Transfer<'a> {
     pub flags: TransferFlags,
     /// When a read of a [`Device::ReadinessSet`] stops waiting. Other streams take no notice.
     pub deadline: Deadline,
-    /// For UDP: where a write goes, or the place for the source of a read. Such a write never waits. A server can
+    /// For UDP: where a write goes, or the place for the source of a read. Such a write waits for no room. A server can
     /// answer only those peers whose address it has read.
     pub peer: Option<&'a Cell<Address>>,
 }

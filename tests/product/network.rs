@@ -1,9 +1,10 @@
 //! The rules for addresses. Every peer is a socket of the test's own, on loopback.
 
 use crate::{ROUTES, launch, python};
-use harness::{Mode, Running, Scratch, repository};
+use harness::{Mode, Running, Scratch, Status, repository};
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 const PRELUDE: &str = "
@@ -47,7 +48,7 @@ attempt(socket().listen)"
     for mode in ROUTES {
         let (scratch, rule) = (Scratch::default(), format!("tcp:127.0.0.1:{port}"));
         let job = scratch.launcher(mode).args(["--connect", "*:*", "--connect", &rule]).args(python(&code));
-        job.run().prints(&format!("done\n{}", "EACCES\n".repeat(5)));
+        job.run().prints(&format!("done{}", "\nEACCES".repeat(5)));
         allowed.accept().unwrap();
     }
     assert_eq!(other.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
@@ -57,14 +58,14 @@ attempt(socket().listen)"
 fn a_refusal_names_its_flag_or_its_deny_rule() {
     let (scratch, (_server, port)) = (Scratch::default(), tcp());
     let code = format!("create_connection(('127.0.0.1', {port}))");
-    start(&scratch, "", &code).finish().refuses(1, &format!("allow with --connect tcp:127.0.0.1:{port}\n"));
+    start(&scratch, "", &code).finish().hints(&format!("allow with --connect tcp:127.0.0.1:{port}"));
     scratch.write("app.toml", format!("[net]\nconnect = ['127.0.0.0/8:*']\ndeny = ['127.0.0.1:{port}']"));
-    start(&scratch, "--manifest app.toml", &code).finish().refuses(1, "(a deny rule)");
+    start(&scratch, "--manifest app.toml", &code).finish().hints("(a deny rule)");
     start(&scratch, "", &format!("create_server(('', {port}))"))
         .finish()
-        .refuses(1, &format!("allow with --listen tcp:0.0.0.0:{port}\n"));
+        .hints(&format!("allow with --listen tcp:0.0.0.0:{port}"));
     let checked = scratch.tool().args(["check", "app.toml"]).run();
-    assert!(checked.success().contains("may connect to 127.0.0.0/8, on any TCP or UDP port\n"));
+    assert!(checked.success().contains("may connect to 127.0.0.0/8, on any TCP or UDP port"));
 }
 
 #[test]
@@ -80,7 +81,7 @@ server.setblocking(False); attempt(server.accept)"
     assert_eq!(hosts.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     drop(hosts);
     assert_eq!(TcpStream::connect(("127.0.0.1", port)).unwrap_err().kind(), ErrorKind::ConnectionRefused);
-    guest.send("\n").finish().prints("own\nEAGAIN\n");
+    guest.send("\n").finish().prints("own\nEAGAIN");
 
     let code = format!("{PRELUDE}create_server(('127.0.0.1', {port})); input()");
     launch(&scratch, "")
@@ -88,7 +89,8 @@ server.setblocking(False); attempt(server.accept)"
         .start_on_terminal()
         .expect("is private to the sandbox")
         .send("\n")
-        .finish();
+        .finish()
+        .ends(Status::Exited(0));
 }
 
 #[test]
@@ -107,7 +109,7 @@ server.close(); attempt(socket().connect, ('127.0.0.1', {port}))"
     let (mut client, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), [0; 2]);
     client.write_all(b"hi").and_then(|()| client.read_exact(&mut answer)).unwrap();
     assert_eq!(&answer, b"HI");
-    guest.finish().prints("up\ndone\nEACCES\ndone\nEACCES\n");
+    guest.finish().prints("up\ndone\nEACCES\ndone\nEACCES");
 }
 
 #[test]
@@ -125,7 +127,7 @@ attempt(socket(type=SOCK_DGRAM).sendto, data, peer)"
     let mut answer = [0; 2];
     client.send_to(b"hi", ("127.0.0.1", port)).and_then(|_| client.recv(&mut answer)).unwrap();
     assert_eq!(&answer, b"HI");
-    guest.finish().prints("up\ndone\nEACCES\nEACCES\n");
+    guest.finish().prints("up\ndone\nEACCES\nEACCES");
 }
 
 #[test]
@@ -136,7 +138,7 @@ fn a_udp_client_hears_only_those_that_it_wrote_to() {
     let mut guest = start(&scratch, &format!("--connect udp:127.0.0.1:{port}"), &code);
     let (_, client) = server.recv_from(&mut [0]).unwrap();
     stranger.send_to(b"stranger", client).and_then(|_| server.send_to(b"server", client)).unwrap();
-    guest.finish().prints("b'server'\n");
+    guest.finish().prints("b'server'");
 }
 
 #[test]
@@ -154,5 +156,65 @@ fn the_hosts_loopback_behaves_as_the_private_one() {
                 .run()
                 .prints(native.success());
         }
+    }
+}
+
+/// Runs `graphene-run` where the test's own `hosts` file is the host's only source of names, and the guest has none
+/// but DNS. The namespaces have no network, so the server is started inside.
+const WITH_OWN_HOSTS: &str = r#"
+printf 'hosts: files\n' > outer.conf; printf 'hosts: dns\n' > inner.conf
+printf '127.0.0.2 db.test\n127.0.0.4 other.test\n' > hosts
+mount --bind outer.conf /etc/nsswitch.conf; mount --bind hosts /etc/hosts
+"$python" -c 'import fcntl, os, socket, sys
+fcntl.ioctl(socket.socket(), 0x8914, b"lo".ljust(16, b"\0") + b"\1".ljust(24, b"\0"))  # brings loopback up
+server = socket.create_server(("", 5000))
+sys.exit(os.spawnvp(os.P_WAIT, sys.argv[1], sys.argv[1:]))' "$run" --ro inner.conf:/etc/nsswitch.conf "$@"
+"#;
+
+#[test]
+fn a_rule_with_a_name_finds_that_name_and_follows_its_addresses() {
+    let scratch = Scratch::default();
+    let start = |rule: &str, code: &str| {
+        let job = scratch.native("unshare").args(["-rmn", "bash", "-euc", WITH_OWN_HOSTS, "-", "--connect", rule]);
+        let job = job.env("python", harness::PYTHON).env("run", harness::executable("graphene-run"));
+        job.args(python(&format!("{PRELUDE}{code}"))).start()
+    };
+    let mut guest = start(
+        "db.test:5000",
+        "print(create_connection(('DB.test', 5000)).getpeername()[0])
+attempt(socket().connect, ('127.0.0.2', 5001)); attempt(socket().connect, ('127.0.0.3', 5000)); print('ready'); input()
+attempt(socket().connect, ('127.0.0.3', 5000)); print(gethostbyname('db.test'))",
+    );
+    guest.expect("ready\n");
+    scratch.write("hosts", "127.0.0.3 db.test\n");
+    guest.send("\n").finish().prints("127.0.0.2\nEACCES\nEACCES\nready\ndone\n127.0.0.3");
+
+    let code = "print(gethostbyname('other.test'))";
+    start("db.test:5000", code).finish().hints("allow with --connect other.test:PORT");
+    start("*:443", code).finish().prints("127.0.0.4");
+}
+
+#[test]
+fn a_unix_socket_of_the_hosts_is_reached_only_as_a_writable_mount_of_its_own() {
+    let code = format!(
+        "{PRELUDE}import select
+client, watcher = socket(AF_UNIX), select.epoll()
+watcher.register(client, select.EPOLLIN | select.EPOLLOUT | select.EPOLLET)
+if client.connect_ex('host.sock'): sys.exit(3)
+client.send(b'hi'); print('sent')
+while not any(events & select.EPOLLIN for _, events in watcher.poll()): pass
+print(client.recv(9), client.getpeername())"
+    );
+    for mode in [Mode::Rewrite, Mode::NoNamespaces, Mode::LinuxBasic] {
+        let scratch = Scratch::default();
+        let server = UnixListener::bind(scratch.path("host.sock")).unwrap();
+        for flags in [["--ro", "host.sock"], ["--rw", "."]] {
+            scratch.launcher(mode).args(flags).args(python(&code)).run().ends(Status::Exited(3));
+        }
+        let mut guest = scratch.launcher(mode).args(["--rw", "host.sock"]).args(python(&code)).start();
+        guest.expect("sent\n");
+        let (mut peer, mut question) = (server.accept().unwrap().0, [0; 2]);
+        peer.read_exact(&mut question).and_then(|()| peer.write_all(&question)).unwrap();
+        guest.finish().prints("sent\nb'hi' host.sock");
     }
 }

@@ -1,26 +1,37 @@
 //! A socket as an open file.
 
-use super::{Control, MessageFlags, Outgoing, Socket};
+use super::{Control, MessageFlags, Outgoing, Socket, outside};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{File, FileOps, Io, OpenFlags, Pollable};
 use crate::guest::{GuestPtr, Sinks};
 use crate::host;
-use crate::snapshot::saved_fields;
+use crate::snapshot::{Restorer, Save, Saver};
 use crate::task::Task;
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
-use pal_abi::{Change, Handle, Metadata, Position, Query, Sink, Source, StreamMode};
+use linux_raw_sys::ioctl::{FIONREAD, SIOCATMARK, TIOCOUTQ};
+use once_cell::race::OnceBox;
+use pal_abi::{Change, Handle, Metadata, Position, Query, Sink, Source, StreamMode, Uri};
 
 pub struct SocketFile {
-    socket: Box<dyn Socket>,
+    first: Box<dyn Socket>,
+    /// Takes the place of the first once it is connected to a server of the host's.
+    second: OnceBox<Box<dyn Socket>>,
     /// The user and group that made it.
     owner: (u32, u32),
 }
 
-saved_fields!(SocketFile { socket, owner });
+impl Save for SocketFile {
+    fn save(&self, out: &mut Saver) -> Result<()> {
+        self.second.get().unwrap_or(&self.first).save(out).and_then(|()| self.owner.save(out))
+    }
+
+    fn restore(input: &mut Restorer) -> Result<Self> {
+        Ok(Self { first: input.restore()?, second: OnceBox::new(), owner: input.restore()? })
+    }
+}
 
 impl SocketFile {
     pub fn open(task: &Task, socket: Box<dyn Socket>, nonblocking: bool) -> Result<Arc<File>> {
@@ -30,17 +41,30 @@ impl SocketFile {
             flags |= OpenFlags::O_NONBLOCK;
         }
         let owner = (task.credentials.user.files, task.credentials.group.files);
-        Ok(File::new(Self { socket, owner }, flags, None))
+        Ok(File::new(Self { first: socket, second: OnceBox::new(), owner }, flags, None))
     }
 
     #[inline]
     pub fn socket_of(file: &File) -> Result<&dyn Socket> {
-        file.downcast::<Self>().map(|file| &*file.socket).ok_or(Errno::ENOTSOCK)
+        file.downcast::<Self>().map(Self::socket).ok_or(Errno::ENOTSOCK)
+    }
+
+    #[inline]
+    fn socket(&self) -> &dyn Socket {
+        &**self.second.get().unwrap_or(&self.first)
+    }
+
+    pub fn connect(task: &Task, file: &File, address: &[u8]) -> Result<()> {
+        let file = file.downcast::<Self>().ok_or(Errno::ENOTSOCK)?;
+        match outside::connect(task, file.socket(), address)? {
+            Some(connection) => file.second.set(connection.into()).map_err(|_| Errno::EISCONN),
+            None => file.socket().connect(task, address),
+        }
     }
 
     fn host_metadata(&self) -> Result<Metadata> {
         let mut metadata = Metadata::default();
-        host::query(self.socket.stream(), Query::Metadata(&mut metadata))?;
+        host::query(self.socket().stream(), Query::Metadata(&mut metadata))?;
         Ok(metadata)
     }
 }
@@ -48,12 +72,12 @@ impl SocketFile {
 impl FileOps for SocketFile {
     fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
         ensure!(io.position == Position::Next, ESPIPE);
-        if buffers.total() == 0 { Ok(0) } else { self.socket.receive(io.task, buffers, MessageFlags::empty(), None) }
+        if buffers.total() == 0 { Ok(0) } else { self.socket().receive(io.task, buffers, MessageFlags::empty(), None) }
     }
 
     fn write(&self, io: Io<'_>, data: &[Source<'_>]) -> Result<usize> {
         ensure!(io.position == Position::Next, ESPIPE);
-        self.socket
+        self.socket()
             .send(io.task, Outgoing { data, to: &[], control: &Control::default(), flags: MessageFlags::empty() })
     }
 
@@ -66,27 +90,30 @@ impl FileOps for SocketFile {
     }
 
     fn pollable(&self, _task: &Task) -> Pollable<'_> {
-        Pollable::Host(self.socket.stream())
+        Pollable::Host(self.socket().stream())
     }
 
     fn outlet(&self) -> Option<Arc<Handle>> {
-        self.socket.outlet()
+        // An epoll keeps a file with an outlet out of the host's set, where a second stream couldn't follow the first.
+        let twin = || host::open(&Uri::Same(self.socket().stream())).ok().map(Arc::new);
+        if outside::could_reach(self.socket()) { twin() } else { self.socket().outlet() }
     }
 
     fn ioctl(&self, _task: &Task, _file: &File, request: u32, argument: usize) -> Result<usize> {
         let count = match request {
-            FIONREAD => self.socket.unread()? as u64,
-            TIOCOUTQ => host::query(self.socket.stream(), Query::Unsent)?,
+            FIONREAD => self.socket().unread()? as u64,
+            SIOCATMARK => self.socket().is_at_urgent_byte()?.into(),
+            TIOCOUTQ => host::query(self.socket().stream(), Query::Unsent)?,
             _ => return super::interfaces::ioctl(request, argument).map(|()| 0),
         };
         GuestPtr::new(argument).write(&(count as u32)).map(|()| 0)
     }
 
     fn host_stream(&self) -> Result<Option<&Handle>> {
-        Ok(Some(self.socket.stream()))
+        Ok(Some(self.socket().stream()))
     }
 
     fn prepare_to_share(&self, _file: &File) -> Result<()> {
-        self.socket.prepare_to_share()
+        self.socket().prepare_to_share()
     }
 }

@@ -5,6 +5,7 @@ use crate::guest::GuestPtr;
 use crate::host;
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use linux_raw_sys::ioctl::*;
 use linux_raw_sys::net::AF_INET;
 use linux_raw_sys::net::net_device_flags::*;
 use pal_abi::launch::Interface;
@@ -12,16 +13,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const LOOPBACK_INDEX: u32 = 1;
 const NAME_LEN: usize = 16;
-
-const SIOCGIFNAME: u32 = 0x8910;
-const SIOCGIFCONF: u32 = 0x8912;
-const SIOCGIFFLAGS: u32 = 0x8913;
-const SIOCGIFADDR: u32 = 0x8915;
-const SIOCGIFBRDADDR: u32 = 0x8919;
-const SIOCGIFNETMASK: u32 = 0x891b;
-const SIOCGIFMTU: u32 = 0x8921;
-const SIOCGIFHWADDR: u32 = 0x8927;
-const SIOCGIFINDEX: u32 = 0x8933;
 
 /// Every address, with loopback's first.
 pub fn addresses() -> impl Iterator<Item = Interface> {
@@ -90,6 +81,7 @@ pub fn ioctl(number: u32, argument: usize) -> Result<()> {
             let place = GuestPtr::new(argument);
             place.write(&answer(number, &place.read()?)?)
         }
+        SIOCSIFFLAGS => GuestPtr::<Request>::new(argument).read().and(Err(Errno::EPERM)),
         _ => Err(Errno::ENOTTY),
     }
 }

@@ -3,9 +3,10 @@
 mod blocking;
 mod file;
 mod inet;
-mod interfaces;
+pub mod interfaces;
 mod netlink;
 mod options;
+mod outside;
 mod rtnetlink;
 mod unix;
 
@@ -139,6 +140,11 @@ pub trait Socket: core::any::Any + Send + Sync {
 
     /// The number of bytes that a receive would give at once.
     fn unread(&self) -> Result<usize>;
+
+    /// `SIOCATMARK`.
+    fn is_at_urgent_byte(&self) -> Result<bool> {
+        Err(Errno::ENOTTY)
+    }
 
     /// Whether it serves this `SOL_SOCKET` option itself, though it is one of the common [`Options`].
     fn overrides_option(&self, _name: u32) -> bool {

@@ -70,7 +70,7 @@ fn grammar() -> Command {
             repeated("ro", "HOST[:GUEST]", "Show a host file or directory, read-only"),
             repeated("rw", "HOST[:GUEST]", "Show one that the program may change"),
             repeated("listen", "RULE", "Let it serve at [tcp:|udp:]ADDRESS[/PREFIX]:PORT[-PORT]; * is any"),
-            repeated("connect", "RULE", "Let it connect or send to such an address"),
+            repeated("connect", "RULE", "Let it connect or send to such an address, or to HOST_NAME:PORT"),
             repeated("env", "NAME[=VALUE]", "Set a variable, or pass the caller's"),
             option("host", "HOST", "linux (default), or linux-basic: no optional capability").overrides_with("host"),
             option("entry", "WAY", "How system calls enter the library OS")

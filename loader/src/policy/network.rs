@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result, fail};
 use crate::text::excerpt;
-use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
+use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules, is_host_name};
 use pal_abi::Protocol;
 use pal_abi::launch::Interface;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -18,12 +18,19 @@ const MAPPED_PREFIX: u8 = 96;
 
 /// Reads a `listen` or `deny` rule.
 pub fn address_rule(text: &str) -> Result<Rule> {
-    parse(text).map_err(|Error(problem)| Error(format!("bad rule `{}`: {problem}; {FORM}", excerpt(text))))
+    match connect_rule(text)? {
+        Rule { hosts: Hosts::Name(_), .. } => Err(bad_rule(text, "only a connect rule can name a host")),
+        rule => Ok(rule),
+    }
 }
 
 /// Reads a `connect` rule.
 pub fn connect_rule(text: &str) -> Result<Rule> {
-    address_rule(text)
+    parse(text).map_err(|Error(problem)| bad_rule(text, &problem))
+}
+
+fn bad_rule(text: &str, problem: &str) -> Error {
+    Error(format!("bad rule `{}`: {problem}; {FORM}", excerpt(text)))
 }
 
 fn parse(text: &str) -> Result<Rule> {
@@ -62,6 +69,10 @@ fn hosts(text: &str) -> Result<Hosts> {
     if text == "*" {
         return Ok(Hosts::Any);
     }
+    let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    if is_host_name(&name) {
+        return Ok(Hosts::Name(name));
+    }
     // An IPv6 prefix may stand inside the brackets or after them.
     let (is_v6, bare) = (text.starts_with('[') && text.contains(']'), text.replacen('[', "", 1).replacen(']', "", 1));
     let (address, prefix) = bare.split_once('/').map_or((&*bare, None), |(address, prefix)| (address, Some(prefix)));
@@ -72,7 +83,7 @@ fn hosts(text: &str) -> Result<Hosts> {
         _ if !is_v6 && address.contains(':') => {
             fail!("the protocol is tcp or udp, and an IPv6 address needs [brackets]")
         }
-        _ => fail!("`{}` isn't an IP address", excerpt(text)),
+        _ => fail!("`{}` isn't an IP address or a host's whole name", excerpt(text)),
     };
     let Some(prefix) = prefix.map_or(Some(bits), number).filter(|prefix| *prefix <= bits) else {
         fail!("the prefix must be from 0 to {bits}");
@@ -124,11 +135,13 @@ mod tests {
             ("TCP:10.0.0.0/8:1-1024", "tcp:10.0.0.0/8:1-1024"),
             ("udp:[::]:5353", "udp:[::]:5353"),
             ("[fd00::/8]:1", "[fd00::]/8:1"),
+            ("DB.Example.com.:5432", "db.example.com:5432"),
             ("[fd00::]/8:7-7", "[fd00::]/8:7"),
             ("[::ffff:10.0.0.0]/104:80", "10.0.0.0/8:80"),
         ] {
-            assert_eq!(address_rule(text).unwrap().to_string(), shown);
+            assert_eq!(connect_rule(text).unwrap().to_string(), shown);
         }
+        assert!(address_rule("localhost:80").unwrap_err().0.contains("only a connect rule"));
     }
 
     #[test]
@@ -149,6 +162,8 @@ mod tests {
             ("10.0.0.256:1", "isn't an IP address"),
             ("010.0.0.1:1", "isn't an IP address"),
             ("[10.0.0.1]:1", "isn't an IP address"),
+            ("*.example.com:1", "whole name"),
+            ("0x7f000001:1", "whole name"),
             ("*/8:1", "isn't an IP address"),
         ] {
             let Error(message) = connect_rule(text).unwrap_err();

@@ -36,6 +36,7 @@ impl Reports {
             Report::Denied { denial, path } => self.denials.record(denial, &path),
             Report::ListenDenied(protocol, at) => self.refusals.record(Refusal::Listen(protocol, at)),
             Report::ConnectDenied(protocol, to) => self.refusals.record(Refusal::Connect(protocol, to)),
+            Report::LookupDenied(name) => self.refusals.record(Refusal::Lookup(name)),
             Report::PrivateServer(protocol, at) => {
                 if !std::mem::replace(&mut self.has_private_server, true) && io::stderr().is_terminal() {
                     say(&network::private_notice(protocol, at));

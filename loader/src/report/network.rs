@@ -1,17 +1,17 @@
 //! Remembers the last addresses that were refused, and says which flag allows each.
 
 use crate::text::quote;
-use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
+use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules, is_host_name};
 use pal_abi::{Address, Protocol};
 use std::collections::VecDeque;
 
 const MAX_SHOWN: usize = 5;
-const DNS_PORT: u16 = 53;
 /// Linux's usual `ip_unprivileged_port_start`.
 const FIRST_FREE_PORT: u16 = 1024;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub enum Refusal {
+    Lookup(String),
     Listen(Protocol, Address),
     Connect(Protocol, Address),
 }
@@ -22,7 +22,15 @@ pub struct Refusals(VecDeque<Refusal>);
 
 impl Refusals {
     pub fn record(&mut self, refusal: Refusal) {
-        self.0.retain(|earlier| *earlier != refusal);
+        // A resolver also tries each name with its search domains.
+        let extends = |long: &Refusal, short: &Refusal| match (long, short) {
+            (Refusal::Lookup(long), Refusal::Lookup(short)) => long.starts_with(&format!("{short}.")),
+            _ => false,
+        };
+        if self.0.iter().any(|earlier| extends(&refusal, earlier)) {
+            return;
+        }
+        self.0.retain(|earlier| *earlier != refusal && !extends(earlier, &refusal));
         if self.0.len() == MAX_SHOWN {
             self.0.pop_front();
         }
@@ -30,7 +38,7 @@ impl Refusals {
     }
 
     pub fn explain(&self, rules: &Rules) -> impl Iterator<Item = String> {
-        self.0.iter().filter_map(|refusal| explain(*refusal, rules))
+        self.0.iter().filter_map(|refusal| explain(refusal, rules))
     }
 }
 
@@ -45,8 +53,14 @@ fn flag(name: &str, protocol: Protocol, address: Address) -> String {
     format!("--{name} {}", quote(rule(protocol, address).to_string()))
 }
 
-fn explain(refusal: Refusal, rules: &Rules) -> Option<String> {
-    Some(match refusal {
+fn explain(refusal: &Refusal, rules: &Rules) -> Option<String> {
+    Some(match *refusal {
+        Refusal::Lookup(ref name)
+            if !is_host_name(name) || name.match_indices('.').any(|(end, _)| rules.has_name(&name[..end])) =>
+        {
+            return None;
+        }
+        Refusal::Lookup(ref name) => format!("denied: look up {name} (no rule); allow with --connect {name}:PORT"),
         Refusal::Listen(_, at) if (1..FIRST_FREE_PORT).contains(&at.port) && !at.ip().is_loopback() => {
             format!("denied: listen at {at} (a sandbox has no privileges); use a port from {FIRST_FREE_PORT} up")
         }
@@ -60,9 +74,6 @@ fn explain(refusal: Refusal, rules: &Rules) -> Option<String> {
         Refusal::Connect(protocol, to) if to.port == 0 || rules.lets_connect(protocol, &to) => return None,
         Refusal::Connect(protocol, to) if rules.denies(protocol, &to) => {
             format!("denied: connect to {to} (a deny rule); remove that from the manifest's [net]")
-        }
-        Refusal::Connect(protocol, to) if to.port == DNS_PORT => {
-            format!("denied: look up a name at {to} (no rule); allow with {}", flag("connect", protocol, to))
         }
         Refusal::Connect(protocol, to) => {
             format!("denied: connect to {to} (no rule); allow with {}", flag("connect", protocol, to))

@@ -1,5 +1,6 @@
 # TCP on loopback, in both families. With no rules, all of it is private to the sandbox.
 import errno
+import fcntl
 import os
 import select
 import signal
@@ -8,6 +9,8 @@ import threading
 from socket import *  # noqa: F403
 
 # ruff: noqa: F405
+
+SIOCATMARK = 0x8905
 
 
 def outcome(action, *arguments):
@@ -60,6 +63,7 @@ def transfers(server):
     client.sendmsg([b"g", b"h!"], [], MSG_OOB)
     wait(near, select.POLLPRI)
     print(near.recv(1, MSG_OOB), near.recv(2, MSG_WAITALL), outcome(near.recv, 1, MSG_OOB))
+    print(fcntl.ioctl(near, SIOCATMARK, bytes(4)))
 
     data = os.urandom(8 << 20)
     sender = threading.Thread(target=lambda: (client.send(data), client.shutdown(SHUT_WR)))

@@ -54,3 +54,9 @@ client.bind(("", 0))
 client.sendto(b"ping", server.getsockname())
 server.sendto(b"pong", server.recvfrom(9)[1])
 print(client.recvfrom(9) == (b"pong", server.getsockname()))
+
+# To rank addresses, the resolver aims one socket at each in turn.
+twin = socket(AF_INET6, SOCK_DGRAM)
+outcome(twin.bind, ("::1", server.getsockname()[1]))
+for port in (0, server.getsockname()[1]):
+    print([len(getaddrinfo(None, port, type=SOCK_DGRAM, flags=flags)) for flags in (0, AI_PASSIVE)])

@@ -39,6 +39,14 @@ impl Outcome {
         assert!(self.success() == expected, "expected {expected:?}\n{self}");
     }
 
+    /// Asserts that the program failed, and that the last line is Graphene's and has `words` in it.
+    #[track_caller]
+    pub fn hints(&self, words: &str) {
+        let is_hint = |line: &str| line.starts_with("graphene: denied: ") && line.contains(words);
+        let has_hint = self.stderr.lines().last().is_some_and(is_hint);
+        assert!(self.status != Status::Exited(0) && has_hint, "expected a hint with {words:?}\n{self}");
+    }
+
     /// Asserts that Graphene refused with `status` and one line, which has `words` in it.
     #[track_caller]
     pub fn refuses(&self, status: i32, words: &str) {

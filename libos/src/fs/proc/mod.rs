@@ -7,6 +7,7 @@ pub(super) mod fixed;
 mod machine;
 mod maps;
 mod mounts;
+mod network;
 mod process;
 mod status;
 mod subject;
@@ -34,6 +35,7 @@ const TOP: Table = &[
     ("loadavg", Made(machine::loadavg)),
     ("meminfo", Made(machine::meminfo)),
     ("mounts", Symlink("self/mounts")),
+    ("net", Directory(network::NET)),
     ("self", Pointer(|task| format!("{}", task.process.pid))),
     ("stat", Made(machine::stat)),
     ("swaps", Text("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n")),

@@ -67,9 +67,11 @@ impl InetSocket {
             let call = |how: &Transfer| if data.total() == 0 { empty(how) } else { write(how) };
             return blocking.transfer(&self.stream, TransferFlags::empty(), call);
         };
-        let peer = Cell::new(to);
-        let how = Transfer { peer: Some(&peer), ..Transfer::next(TransferFlags::NO_WAIT) };
-        self.note_denial(to, blocking.retry(&self.stream, || Ok(write(&how)?)))
+        self.toward(to, |to| {
+            let peer = Cell::new(to);
+            let how = Transfer { peer: Some(&peer), ..Transfer::next(TransferFlags::NO_WAIT) };
+            blocking.retry(&self.stream, || Ok(write(&how)?))
+        })
     }
 
     #[inline]
@@ -93,7 +95,7 @@ impl InetSocket {
         if let Some(details) = details {
             // After a shutdown, nothing comes from nobody.
             if from.get() != Address::default() {
-                details.from = address::encode(self.family, &from.get());
+                details.from = address::encode(self.family, &self.as_guest_knows(from.get()));
             }
             details.flags.set(MessageFlags::MSG_TRUNC, len > room);
         }

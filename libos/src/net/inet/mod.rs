@@ -21,7 +21,8 @@ use linux_raw_sys::general::CAP_NET_BIND_SERVICE;
 use linux_raw_sys::net::*;
 use pal_abi::launch::Report;
 use pal_abi::{
-    Address, Change, Family, Handle, PRIVATE_ADDRESS, Protocol, Query, Readiness, Sink, TcpState, TcpStatus, Uri,
+    Address, Change, Family, Handle, NAME_SERVER, PRIVATE_ADDRESS, Protocol, Query, Readiness, Sink, TcpState,
+    TcpStatus, Uri,
 };
 
 /// Linux's usual `ip_unprivileged_port_start`.
@@ -35,10 +36,14 @@ pub struct InetSocket {
     options: Options,
     /// Of a UDP socket: what `MSG_MORE` has held back, and where it is to go.
     held: Mutex<Option<datagrams::Held>>,
+    /// Of a TCP server and its connections: the server's address, since asking the host may be slow.
+    server: Mutex<Option<Address>>,
+    /// The name server that the guest last wrote to, if the sandbox's own stands in for that.
+    name_server: Mutex<Option<Address>>,
 }
 
 saved_by_serde!(Protocol, Family, Address);
-saved_fields!(InetSocket { protocol, family, stream, options, held });
+saved_fields!(InetSocket { protocol, family, stream, options, held, server, name_server });
 
 fn protocol_number(protocol: Protocol) -> u32 {
     (if protocol == Protocol::Tcp { IPPROTO_TCP } else { IPPROTO_UDP }) as u32
@@ -50,7 +55,7 @@ impl InetSocket {
         let protocol = match kind {
             SOCK_STREAM => Protocol::Tcp,
             // Linux's answer where "ping" sockets are off.
-            SOCK_DGRAM if number == IPPROTO_ICMP as u32 || number == IPPROTO_ICMPV6 as u32 => {
+            SOCK_DGRAM if number == IPPROTO_ICMP as u32 || number == IPPROTO_ICMPV6 => {
                 return Err(Errno::EACCES);
             }
             SOCK_DGRAM => Protocol::Udp,
@@ -60,17 +65,28 @@ impl InetSocket {
         ensure!(number == 0 || number == protocol_number(protocol), EPROTONOSUPPORT);
         let family = if family == AF_INET { Family::V4 } else { Family::V6 };
         let stream = host::open(&Uri::Network(protocol, family))?;
-        Ok(Self { protocol, family, stream, options: Options::default(), held: Mutex::default() })
+        Ok(Self {
+            protocol,
+            family,
+            stream,
+            options: Options::default(),
+            held: Mutex::default(),
+            server: Mutex::default(),
+            name_server: Mutex::default(),
+        })
     }
 
     fn own(&self) -> Result<Address> {
+        if let Some(server) = self.server.lock().filter(|server| !server.ip().is_unspecified()) {
+            return Ok(server);
+        }
         let mut address = Address::default();
         host::query(&self.stream, Query::OwnAddress(&mut address)).map(|_| address)
     }
 
     fn peer(&self) -> Result<Address> {
         let mut address = Address::default();
-        host::query(&self.stream, Query::PeerAddress(&mut address)).map(|_| address)
+        host::query(&self.stream, Query::PeerAddress(&mut address)).map(|_| self.as_guest_knows(address))
     }
 
     fn status(&self) -> Result<TcpStatus> {
@@ -88,12 +104,23 @@ impl InetSocket {
         address::parse(if is_v4 { Family::V4 } else { self.family }, bytes)
     }
 
-    /// Tells the launcher, which can say what would allow it.
-    fn note_denial<T>(&self, to: Address, outcome: Result<T>) -> Result<T> {
-        if outcome.as_ref().is_err_and(|errno| *errno == Errno::EACCES) {
-            launcher::report(&Report::ConnectDenied(self.protocol, to.as_destination()));
+    /// Makes a request that has a destination. The sandbox's name server stands in for any that the rules deny, so a
+    /// resolver needs no settings of its own. The launcher hears of other denials, and can say what would allow them.
+    fn toward<T>(&self, to: Address, request: impl Fn(Address) -> Result<T>) -> Result<T> {
+        match request(to) {
+            Err(Errno::EACCES) if self.protocol == Protocol::Udp && to.port == NAME_SERVER.port => {
+                request(NAME_SERVER).inspect(|_| *self.name_server.lock() = Some(to))
+            }
+            Err(Errno::EACCES) => {
+                launcher::report(&Report::ConnectDenied(self.protocol, to.as_destination()));
+                Err(Errno::EACCES)
+            }
+            outcome => outcome,
         }
-        outcome
+    }
+
+    fn as_guest_knows(&self, peer: Address) -> Address {
+        if peer == NAME_SERVER { self.name_server.lock().unwrap_or(peer) } else { peer }
     }
 
     /// Makes a change by which the socket could be reached, and tells the launcher what a user should know.
@@ -140,6 +167,7 @@ impl Socket for InetSocket {
     }
 
     fn listen(&self, _task: &Task, backlog: u32) -> Result<()> {
+        *self.server.lock() = None;
         self.expose(&Change::Listen(backlog), true, || self.own())
     }
 
@@ -148,17 +176,21 @@ impl Socket for InetSocket {
             Blocking::to_receive(task, self, MessageFlags::empty()).wait_if_blocking(&self.stream)?;
         }
         let stream = task.wait_in_host(|| pal().server_wait_for_client(&self.stream))?;
-        let socket = Self { stream, options: self.options.clone(), held: Mutex::default(), ..*self };
+        let known = *self.server.lock();
+        let server = known.map_or_else(|| self.own().inspect(|own| *self.server.lock() = Some(*own)), Ok)?;
+        let (options, server) = (self.options.clone(), Mutex::new(Some(server)));
+        let socket = Self { stream, options, server, held: Mutex::default(), name_server: Mutex::default(), ..*self };
         let peer = address::encode(self.family, &socket.peer().map_err(|_| Errno::ECONNABORTED)?);
         Ok((Box::new(socket), peer))
     }
 
     fn connect(&self, task: &Task, bytes: &[u8]) -> Result<()> {
+        *self.server.lock() = None;
         if address::family_of(bytes)? == AF_UNSPEC {
             return host::change(&self.stream, &Change::Disconnect).map(drop);
         }
         let to = self.parse_destination(bytes)?;
-        let attempt = || self.note_denial(to, host::change(&self.stream, &Change::Connect(to)).map(drop));
+        let attempt = || self.toward(to, |to| host::change(&self.stream, &Change::Connect(to)).map(drop));
         let (blocking, mut outcome) = (Blocking::to_send(task, self, MessageFlags::empty()), attempt());
         while let Err(pending @ (Errno::EINPROGRESS | Errno::EALREADY)) = outcome {
             blocking.wait(&self.stream).map_err(|errno| if errno == Errno::EAGAIN { pending } else { errno })?;
@@ -209,6 +241,11 @@ impl Socket for InetSocket {
 
     fn unread(&self) -> Result<usize> {
         Ok(host::query(&self.stream, Query::Unread)? as usize)
+    }
+
+    fn is_at_urgent_byte(&self) -> Result<bool> {
+        ensure!(self.protocol == Protocol::Tcp, ENOTTY);
+        Ok(host::query(&self.stream, Query::AtUrgentByte)? != 0)
     }
 
     fn overrides_option(&self, name: u32) -> bool {

@@ -55,6 +55,10 @@ pub fn kind_of(kind: u32, protocol: u32) -> Result<Kind> {
     }
 }
 
+pub fn path_of(address: &[u8]) -> Option<Vec<u8>> {
+    Name::parse(address).ok()?.path().map(Vec::from)
+}
+
 fn pipe(kind: Kind) -> Result<[Handle; 2]> {
     let kind = if kind == Kind::Stream { PipeKind::Bytes } else { PipeKind::Messages };
     let Opened { stream, peer } = pal().stream_open(&Uri::PipePair(kind))?;
@@ -79,6 +83,13 @@ impl UnixSocket {
 
     pub fn adopt(near: Handle) -> Self {
         Self::with(Kind::Stream, near, State { phase: Phase::Connected, ..State::default() })
+    }
+
+    /// A connection to a server of the host's, which is at `address`.
+    pub fn to_host(near: Handle, address: &[u8], options: &Options) -> Result<Self> {
+        let peer = Card { name: Name::parse(address)?, ..Card::default() };
+        let socket = Self::with(Kind::Stream, near, State { phase: Phase::Connected, peer, ..State::default() });
+        Ok(Self { options: options.clone().into(), ..socket })
     }
 
     pub fn pair(task: &Task, kind: Kind) -> Result<[Self; 2]> {

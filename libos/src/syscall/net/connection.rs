@@ -79,7 +79,7 @@ pub fn accept4(task: &Task, fd: Fd, address: GuestPtr<u8>, len: GuestPtr<i32>, f
 
 pub fn connect(task: &Task, fd: Fd, address: GuestPtr<u8>, len: u32) -> Result<()> {
     let (file, address) = (task.files.get(fd)?, read_address(address, len)?);
-    SocketFile::socket_of(&file)?.connect(task, &address)
+    SocketFile::connect(task, &file, &address)
 }
 
 pub fn shutdown(task: &Task, fd: Fd, how: u32) -> Result<()> {

@@ -76,6 +76,8 @@ pub enum Request<'a> {
     Peek,
     /// \[pipe\] The result is the capacity of a two-way pipe, after raising it to this.
     Capacity(u64),
+    /// \[file\] Gives a connection to the Unix socket of the host's that is this writable mount.
+    ConnectToHost,
     /// Gives a TCP or UDP socket.
     Socket(Protocol, Family),
     /// \[socket\] Does something with one.
@@ -100,6 +102,9 @@ pub enum Network {
     Bind(Address),
     Listen(u32),
     Connect(Address),
+    /// Gives a socket that hangs up once the names that rules give this port have been looked up. `ESTALE` from
+    /// `Connect` or `SendTo` says that this might allow the address.
+    Refresh(u16),
     Disconnect,
     /// Sends the payload.
     SendTo(Address),

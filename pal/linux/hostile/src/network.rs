@@ -50,6 +50,9 @@ pub fn addresses() {
         let _ = write(&handle, b"x");
         assert!(change(&self::socket(Protocol::Tcp, Family::V4), Change::Connect(target)).is_err());
     }
+    let name =
+        make(mount("/data"), "name", Create::Socket(0o600)).and_then(|_| open(mount("/data"), "name", Access::Locate));
+    assert_eq!(request(Request::ConnectToHost, &[fd(&name.or_fail())]), Err(Errno(EACCES)));
     let (near, _far) = pipe(PipeKind::Bytes);
     assert_eq!(request(Request::Network(Network::Listen(1)), &[fd(&near)]), Err(Errno(ENOTSOCK)));
 }

@@ -4,7 +4,8 @@ use crate::raw::{self, argument, fd, host, request};
 use linux_common::protocol::{Request, Thread};
 use linux_common::sys::Errno;
 use linux_raw_sys::errno::ESRCH;
-use linux_raw_sys::general::__NR_write;
+use linux_raw_sys::general::{__NR_shutdown, __NR_write};
+use linux_raw_sys::net::SHUT_RDWR;
 use pal_abi::*;
 use pal_conformance::support::*;
 
@@ -45,6 +46,6 @@ pub fn garbage() {
 pub fn silence() {
     let both = Readiness::READ | Readiness::WRITE;
     change(&device(Device::Launcher).or_fail(), Change::Shutdown(both)).or_fail();
-    assert_eq!(host!(__NR_shutdown, raw::monitor(), linux_raw_sys::net::SHUT_RDWR), Ok(0));
+    assert_eq!(host!(__NR_shutdown, raw::monitor(), SHUT_RDWR), Ok(0));
     exit(pal_conformance::PASSED)
 }

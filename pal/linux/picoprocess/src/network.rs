@@ -17,6 +17,22 @@ pub fn request(socket: Fd, request: Network) -> Result<u64> {
     Ok(monitor::call(&Request::Network(request), &[socket])?.value)
 }
 
+/// Makes a request that has a destination, and again if a name in the rules may have been given that address.
+fn with_fresh_names(socket: Fd, to: Address, request: impl Fn() -> Result<u64>) -> Result<u64> {
+    match request() {
+        Err(Error::Stale) => {}
+        outcome => return outcome,
+    }
+    let done = monitor::call(&Request::Network(Network::Refresh(to.port)), &[socket])?.take_fd()?;
+    let how = Transfer::next(TransferFlags::INTERRUPTIBLE);
+    crate::transfer::read(&handle::stream(done), &how, &[Sink::from(&mut [0][..])])?;
+    request().map_err(|error| if error == Error::Stale { Error::Denied } else { error })
+}
+
+pub fn connect(socket: Fd, to: Address) -> Result<u64> {
+    with_fresh_names(socket, to, || request(socket, Network::Connect(to)))
+}
+
 /// The filter admits the options that are set for each connection, and the monitor does the others.
 pub fn set_option(socket: Fd, option: SocketOption, value: i32) -> Result<u64> {
     match network::set_option(socket, network::option_name(option), value.as_bytes()) {
@@ -78,8 +94,9 @@ pub fn send_to(socket: Fd, to: Address, buffers: &[Source<'_>]) -> Result<usize>
     if buffers.iter().fold(0, |sum: usize, buffer| sum.saturating_add(buffer.parts().1)) > MAX_DATAGRAM {
         return Err(Error::TooLarge);
     }
-    let pending = monitor::send(&Request::Network(Network::SendTo(to)), &[socket], buffers)?;
-    Ok(pending.wait(false, &mut [])?.value as usize)
+    let request = Request::Network(Network::SendTo(to));
+    let send = || Ok(monitor::send(&request, &[socket], buffers)?.wait(false, &mut [])?.value);
+    with_fresh_names(socket, to, send).map(|len| len as usize)
 }
 
 /// The monitor takes the datagram, since it must see who wrote before it lets a reply through.

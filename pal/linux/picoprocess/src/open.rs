@@ -36,6 +36,9 @@ pub fn open(uri: &Uri<'_>) -> Result<Opened> {
         Uri::Pipe(name) => from_monitor(Kind::Stream, &Request::Connect(&name.name, name.kind))?,
         Uri::PipeServer(name) => from_monitor(Kind::Stream, &Request::Serve(&name.name, name.kind))?,
         Uri::Published(name) => from_monitor(Kind::Stream, &Request::Published(name))?,
+        Uri::HostServer(file) => {
+            handle::stream(monitor::call(&Request::ConnectToHost, &[handle::fd(file)?])?.take_fd()?)
+        }
         Uri::Network(protocol, family) => from_monitor(Kind::Stream, &Request::Socket(*protocol, *family))?,
         Uri::Device(which) => device(*which)?,
         Uri::Same(stream) => {

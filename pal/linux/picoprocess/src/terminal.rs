@@ -21,6 +21,11 @@ pub fn unread(stream: Fd) -> Result<u64> {
     unsafe { get::<u32>(stream, FIONREAD) }.map(u64::from)
 }
 
+pub fn at_urgent_byte(socket: Fd) -> Result<u64> {
+    // SAFETY: the request writes an `int`.
+    unsafe { get::<u32>(socket, linux_raw_sys::ioctl::SIOCATMARK) }.map(u64::from)
+}
+
 pub fn unsent(stream: Fd) -> Result<u64> {
     // SAFETY: the request writes an `int`.
     unsafe { get::<u32>(stream, TIOCOUTQ) }.map(u64::from)

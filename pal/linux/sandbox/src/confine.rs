@@ -4,7 +4,7 @@ use crate::channel::{self, News};
 use crate::error::Context;
 use crate::landlock::{self, Rules};
 use crate::layers::Layers;
-use crate::monitor::{self, Children, Grants, Inherited, Monitor, Network, Nursery, Policy};
+use crate::monitor::{self, Children, Grants, Identity, Inherited, Monitor, Network, Nursery, Policy};
 use crate::privileged::{self, Trees};
 use crate::scratch::Scratch;
 use crate::view::{self, Roots};
@@ -13,7 +13,7 @@ use linux_common::boot::{ABSENT, Boot};
 use linux_raw_sys::general::{CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER};
 use pal_abi::Capabilities;
 use pal_abi::launch::MountKind;
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
@@ -64,6 +64,8 @@ pub struct Setup<'a> {
     pub news: OwnedFd,
     /// The guest's end of `Device::Launcher`.
     pub stream: OwnedFd,
+    /// To the name server in the launcher.
+    pub resolver: OwnedFd,
 }
 
 fn open(path: impl AsRef<Path>, flags: OFlags) -> rustix::io::Result<OwnedFd> {
@@ -158,11 +160,20 @@ impl Setup<'_> {
         }
 
         let nursery = Nursery::new(pal, boot_file, grants.is_some()).to("leave the caller's process group")?;
-        let network = Network::new(self.plan, &random).to("read /dev/urandom")?;
-        let monitor =
-            Monitor::new(Policy::new(inherited, grants), network, children, nursery, requests, self.news.as_fd());
+        let network = Network::new(self.plan, &self.resolver, &random).to("prepare the network")?;
+        let policy = Policy::new(inherited, grants, self.host_servers(&roots).to("examine a mount")?);
+        let monitor = Monitor::new(policy, network, children, nursery, requests, self.news.as_fd());
         let monitor = monitor.to("prepare the reference monitor")?;
         monitor.run(random.as_fd())
+    }
+
+    /// The Unix sockets that are writable mounts by themselves.
+    fn host_servers(&self, roots: &Roots) -> rustix::io::Result<Vec<Identity>> {
+        let mounts = self.plan.config.mounts.iter().zip(&roots.mounts);
+        let writable = mounts.filter(|(mount, _)| matches!(mount.kind, MountKind::Host { writable: true, .. }));
+        let is_socket =
+            |root: &&OwnedFd| fs::fstat(root).is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_socket());
+        writable.filter_map(|(_, root)| root.as_ref()).filter(is_socket).map(monitor::identify).collect()
     }
 
     fn has_guest_view(&self, roots: &Roots) -> bool {

@@ -6,6 +6,7 @@ use crate::error::Context;
 use crate::layers::{self, Layers};
 use crate::monitor::Children;
 use crate::privileged::{self, Trees};
+use crate::resolver::Resolver;
 use crate::scratch::Scratch;
 use crate::signals::{Held, Relay};
 use crate::{Ending, Error, Plan, os};
@@ -13,6 +14,7 @@ use pal_abi::launch::{MAX_MESSAGE, MountKind, Report};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 /// Runs a sandbox to its end. The caller must have one thread, and loses its standard input and output.
 pub fn run(plan: Plan, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
@@ -79,6 +81,7 @@ struct Sandbox {
     /// The other end of `Device::Launcher`.
     stream: OwnedFd,
     first_process: OwnedFd,
+    resolver: Arc<Resolver>,
 }
 
 impl Sandbox {
@@ -86,11 +89,19 @@ impl Sandbox {
     fn start(plan: &Plan, layers: Layers, route: Route<'_>) -> Result<Option<Self>, Error> {
         let [news, monitors_news] = channel::pair().to("make a socket")?;
         let [stream, guests_stream] = channel::pair().to("make a socket")?;
-        let setup =
-            Setup { plan, layers, route, caller: Caller::current(), news: monitors_news, stream: guests_stream };
+        let [resolver, monitors_resolver] = channel::pair().to("make a socket")?;
+        let setup = Setup {
+            plan,
+            layers,
+            route,
+            caller: Caller::current(),
+            news: monitors_news,
+            stream: guests_stream,
+            resolver: monitors_resolver,
+        };
         let flags = if matches!(route, Route::Namespaces(_)) { confine::NAMESPACES } else { 0 };
         // The child closes the launcher's ends, so that it sees the launcher die. Here they are never taken.
-        let mut ours = Some((news, stream));
+        let mut ours = Some((news, stream, resolver));
         let process = match os::fork(flags, || {
             ours.take();
             setup.become_monitor()
@@ -98,7 +109,7 @@ impl Sandbox {
             Err(_) if flags != 0 => return Ok(None),
             result => result.to("start the reference monitor")?,
         };
-        let (news, stream) = ours.ok_or_else(lost_monitor)?;
+        let (news, stream, resolver) = ours.ok_or_else(lost_monitor)?;
         let monitor = Monitor { process, news };
         loop {
             match (News::receive(&monitor.news), route) {
@@ -107,7 +118,8 @@ impl Sandbox {
                     channel::send(&monitor.news, [b"hidden"], NO_FDS).to("answer the reference monitor")?;
                 }
                 (Some((News::Started, Some(first_process))), _) => {
-                    return Ok(Some(Self { monitor, stream, first_process }));
+                    let resolver = Resolver::new(plan.network.clone(), resolver);
+                    return Ok(Some(Self { monitor, stream, first_process, resolver }));
                 }
                 (Some((News::NoNamespaces, _)), _) => return Ok(None),
                 (Some((News::Failed(text), _)), _) => return Err(Error(text)),
@@ -117,7 +129,7 @@ impl Sandbox {
     }
 
     fn follow(self, signals: &Held, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
-        let Self { monitor, stream, first_process } = self;
+        let Self { monitor, stream, first_process, resolver } = self;
         // Something harmless takes the numbers of the two streams, whose peers must see the guest close them.
         (0..2)
             .try_for_each(|number| os::replace_standard_stream(number, first_process.as_fd()))
@@ -128,8 +140,19 @@ impl Sandbox {
         let mut watched = [monitor.news.as_fd(), signals.queue.as_fd(), stream.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::RDHUP))
             .to_vec();
+        // The name server's threads start with its first job.
+        let mut first_job = Some(PollFd::new(&resolver.monitor, PollFlags::IN));
         loop {
+            watched.extend(first_job.clone());
             retry_on_intr(|| poll(&mut watched, None)).to("wait for the sandbox")?;
+            if let Some(events) = first_job.as_ref().and_then(|_| watched.pop()).map(|job| job.revents())
+                && !events.is_empty()
+            {
+                first_job = None;
+                if !events.contains(PollFlags::HUP) {
+                    resolver.start();
+                }
+            }
             let has_ended = !watched[0].revents().is_empty();
             while let Some(signal) = signals.queue.take() {
                 relay.forward(&signal);
@@ -161,6 +184,7 @@ impl Sandbox {
                 watched.truncate(2);
             }
         }
+        resolver.refused().into_iter().map(Report::LookupDenied).for_each(on_report);
         match News::receive(&monitor.news) {
             Some((News::Ended(ending), _)) => Ok(fatal_signal.map_or(ending, Ending::Killed)),
             Some((News::Failed(text), _)) => Err(Error(text)),

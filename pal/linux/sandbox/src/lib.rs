@@ -19,6 +19,7 @@ mod monitor;
 mod os;
 mod plan;
 mod privileged;
+mod resolver;
 mod rules;
 mod scratch;
 mod signals;
@@ -29,7 +30,7 @@ pub use launcher::run;
 pub use layers::probe;
 pub use plan::*;
 pub use privileged::hides_root_files;
-pub use rules::{ANY_PORT, Hosts, Rule, Rules};
+pub use rules::{ANY_PORT, Hosts, Rule, Rules, is_host_name};
 
 /// The host calls that a picoprocess may make: each one's name, and the reason.
 pub fn allowed_host_calls() -> Vec<(&'static str, &'static str)> {

@@ -12,6 +12,8 @@ pub enum Hosts {
     Any,
     /// Those that share this many first bits with this one. An IPv6 range holds no IPv4 address, mapped or not.
     Range(IpAddr, u8),
+    /// In a connect rule: those that this name has. It is in lower case, with no last dot.
+    Name(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,7 +84,20 @@ fn beyond_translator(ip: IpAddr) -> IpAddr {
     }
 }
 
+/// Whether `text` can only be a name. The host's resolver would read one that ends in a number as an address.
+pub fn is_host_name(text: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+    let is_label =
+        |label: &str| (1..=63).contains(&label.len()) && !label.starts_with('-') && label.bytes().all(is_plain);
+    let is_number = |label: &str| label.starts_with("0x") || label.bytes().all(|byte| byte.is_ascii_digit());
+    text.len() <= 253 && text.split('.').all(is_label) && !text.rsplit('.').next().is_some_and(is_number)
+}
+
 impl Rule {
+    fn name(&self) -> Option<&str> {
+        if let Hosts::Name(name) = &self.hosts { Some(name) } else { None }
+    }
+
     fn has_port(&self, protocol: Protocol, port: u16) -> bool {
         self.protocol.is_none_or(|own| own == protocol) && self.ports.contains(&port)
     }
@@ -90,6 +105,7 @@ impl Rule {
     fn has_host(&self, ip: IpAddr) -> bool {
         match self.hosts {
             Hosts::Any => true,
+            Hosts::Name(_) => false,
             Hosts::Range(base, prefix) => is_within(ip, (base, prefix)),
         }
     }
@@ -113,6 +129,20 @@ impl Rules {
         self.deny.iter().any(|rule| rule.has_port(protocol, address.port) && is_named(rule))
     }
 
+    /// The hosts that connect rules name with this port.
+    pub fn names_for(&self, protocol: Protocol, port: u16) -> impl Iterator<Item = &str> {
+        self.connect.iter().filter(move |rule| rule.has_port(protocol, port)).filter_map(Rule::name)
+    }
+
+    pub fn has_name(&self, name: &str) -> bool {
+        self.connect.iter().any(|rule| rule.name() == Some(name))
+    }
+
+    pub fn lets_look_up(&self, name: &str) -> bool {
+        self.has_name(name) || self.connect.iter().any(|rule| matches!(rule.hosts, Hosts::Any | Hosts::Range(_, 0)))
+    }
+
+    /// By the rules that give addresses, not names.
     pub fn lets_connect(&self, protocol: Protocol, address: &Address) -> bool {
         let ip = address.as_destination().ip();
         let is_public = || !NOT_PUBLIC.iter().any(|range| is_within(beyond_translator(ip), *range));
@@ -143,6 +173,7 @@ impl fmt::Display for Hosts {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Any => write!(out, "*"),
+            Self::Name(name) => write!(out, "{name}"),
             Self::Range(IpAddr::V4(ip), 32) => write!(out, "{ip}"),
             Self::Range(IpAddr::V4(ip), prefix) => write!(out, "{ip}/{prefix}"),
             Self::Range(IpAddr::V6(ip), 128) => write!(out, "[{ip}]"),

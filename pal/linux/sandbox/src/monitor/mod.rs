@@ -17,7 +17,7 @@ mod reply;
 pub use children::{Children, FD_INFO, Nursery};
 pub use grants::Grants;
 pub use network::Network;
-pub use policy::{Inherited, Policy};
+pub use policy::{Identity, Inherited, Policy, identify};
 
 use crate::channel::{self, News};
 use crate::error::Context;
@@ -167,6 +167,7 @@ impl<'a> Monitor<'a> {
             (Request::Send(is_cut), [pipe, handles @ ..]) => pipes::send(pipe, payload, handles, is_cut),
             (Request::Peek, [pipe]) => pipes::peek(pipe),
             (Request::Capacity(bytes), [pipe]) => pipes::capacity(pipe, bytes),
+            (Request::ConnectToHost, [file]) => pipes::connect_to_host(policy.connectable(file)?),
             (Request::Socket(protocol, family), []) => network::create(protocol, family),
             (Request::Network(request), [socket]) => self.network.answer(request, socket, payload),
             (Request::Spawn, []) => self.nursery.spawn_fresh(),

@@ -8,7 +8,7 @@ use linux_common::protocol::MAX_PIPE_NAME;
 use pal_abi::PipeKind;
 use rustix::event::epoll::{self, EventFlags};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
-use rustix::net::{SocketType, sockopt};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
@@ -113,4 +113,12 @@ pub fn capacity(pipe: &OwnedFd, at_least: u64) -> Result<Reply> {
         sockopt::set_socket_send_buffer_size(pipe, at_least.min(i32::MAX as u64) as usize)?;
     }
     sockopt::socket_send_buffer_size(pipe).map(|bytes| Reply::value(bytes as u64))
+}
+
+/// A server whose backlog is full gives `EAGAIN`.
+pub fn connect_to_host(file: &OwnedFd) -> Result<Reply> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    net::connect(&socket, &SocketAddrUnix::new(super::policy::own_path(file))?)?;
+    rustix::io::ioctl_fionbio(&socket, false).map(|()| Reply::fd(socket))
 }

@@ -76,11 +76,17 @@ impl Reach {
 pub struct Policy {
     inherited: Vec<Inherited>,
     grants: Option<Grants>,
+    host_servers: Vec<Identity>,
 }
 
 impl Policy {
-    pub fn new(inherited: Vec<Inherited>, grants: Option<Grants>) -> Self {
-        Self { inherited, grants }
+    pub fn new(inherited: Vec<Inherited>, grants: Option<Grants>, host_servers: Vec<Identity>) -> Self {
+        Self { inherited, grants, host_servers }
+    }
+
+    /// Gives `file` back if it is a Unix socket of the host's that the guest may connect to.
+    pub fn connectable<'a>(&self, file: &'a OwnedFd) -> Result<&'a OwnedFd> {
+        if self.host_servers.contains(&identify(file)?) { Ok(file) } else { Err(Errno::ACCESS) }
     }
 
     pub fn reach(&self, file: &OwnedFd) -> Result<Reach> {

@@ -11,6 +11,7 @@ use linux_raw_sys::net::IP_BIND_ADDRESS_NO_PORT;
 use pal_abi::{Address, Family, Protocol};
 use rustix::io::{Errno, Result};
 use rustix::net::sockopt;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
@@ -54,17 +55,11 @@ impl Loopback {
 
     /// Where the guest's `address` lies on the host.
     pub fn locate(&mut self, protocol: Protocol, address: &Address) -> Result<Address> {
-        if !self.reservations.contains_key(&protocol) {
-            let fd = socket::create(protocol, Family::V4)?;
-            let holder = Socket { fd: &fd, family: Family::V4, protocol };
-            if protocol == Protocol::Udp {
-                holder.set_filter(super::filter::NOBODY)?;
-            }
-            holder.bind(&Address::new(private::RESERVATION.into(), 0))?;
-            let port = holder.address()?.port;
-            self.reservations.insert(protocol, (fd, port));
-        }
-        private::on_host(address, self.reservations[&protocol].1).ok_or(Errno::ACCESS)
+        let (_, port) = match self.reservations.entry(protocol) {
+            Entry::Occupied(reservation) => reservation.into_mut(),
+            Entry::Vacant(place) => place.insert(reserve(protocol)?),
+        };
+        private::on_host(address, *port).ok_or(Errno::ACCESS)
     }
 
     /// Binds `socket` to the guest's `address`, and gives that with its port chosen.
@@ -113,4 +108,15 @@ impl Loopback {
 /// The private `::1` is an IPv4 address on the host.
 fn admit_v4(socket: &Socket<'_>, address: &Address) -> Result<()> {
     if address.ip().is_ipv6() && socket.is_v6_only()? { sockopt::set_ipv6_v6only(socket.fd, false) } else { Ok(()) }
+}
+
+fn reserve(protocol: Protocol) -> Result<(OwnedFd, u16)> {
+    let fd = socket::create(protocol, Family::V4)?;
+    let holder = Socket { fd: &fd, family: Family::V4, protocol };
+    if protocol == Protocol::Udp {
+        holder.set_filter(super::filter::NOBODY)?;
+    }
+    holder.bind(&Address::new(private::RESERVATION.into(), 0))?;
+    let port = holder.address()?.port;
+    Ok((fd, port))
 }

@@ -6,6 +6,7 @@ mod bound;
 mod datagrams;
 mod filter;
 mod loopback;
+mod names;
 mod socket;
 
 use super::reply::Reply;
@@ -14,16 +15,19 @@ use bound::{Exposure, Table};
 use linux_common::network::private;
 use linux_common::protocol::Network as Request;
 use loopback::Loopback;
-use pal_abi::{Address, Family, PRIVATE_ADDRESS, Protocol, TcpState};
+use names::Names;
+use pal_abi::{Address, Family, NAME_SERVER, PRIVATE_ADDRESS, Protocol, TcpState};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, Shutdown};
 use socket::Socket;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, OwnedFd};
 
 pub struct Network {
     rules: Rules,
     loopback: Loopback,
     own: Table,
+    names: Names,
     heard: datagrams::Heard,
 }
 
@@ -45,14 +49,33 @@ pub fn create(protocol: Protocol, family: Family) -> Result<Reply> {
     Ok(Reply::fd(fd))
 }
 
+fn own_address(socket: &Socket<'_>) -> Result<Address> {
+    let own = private::in_guest(socket.address()?);
+    // A UDP socket stays at the private `::1` when it turns to an IPv4 peer. glibc does that to rank addresses, and
+    // aborts unless the two families match.
+    let has_v4_peer = || socket.peer().is_some_and(|peer| private::in_guest(peer).ip().is_ipv4());
+    Ok(if own.ip() == Ipv6Addr::LOCALHOST && has_v4_peer() {
+        Address::new(Ipv4Addr::LOCALHOST.into(), own.port)
+    } else {
+        own
+    })
+}
+
 fn exposed(exposure: Exposure) -> Reply {
     Reply::value(if exposure == Exposure::Private { PRIVATE_ADDRESS } else { 0 })
 }
 
 impl Network {
-    pub fn new(plan: &Plan, random: impl AsFd) -> Result<Self> {
+    pub fn new(plan: &Plan, resolver: &OwnedFd, random: impl AsFd) -> Result<Self> {
         let own = Table::new(plan.config.interfaces.iter().map(|interface| interface.ip).collect());
-        Ok(Self { rules: plan.network.clone(), loopback: Loopback::new(random)?, own, heard: Default::default() })
+        let names = Names::new(rustix::io::fcntl_dupfd_cloexec(resolver, 0)?);
+        Ok(Self {
+            rules: plan.network.clone(),
+            names,
+            loopback: Loopback::new(random)?,
+            own,
+            heard: Default::default(),
+        })
     }
 
     pub fn answer(&mut self, request: Request, fd: &OwnedFd, payload: &[u8]) -> Result<Reply> {
@@ -62,10 +85,11 @@ impl Network {
             (Request::Listen(backlog), Protocol::Tcp) => self.listen(socket, backlog).map(exposed),
             (Request::Connect(to), Protocol::Tcp) => self.connect(socket, to.as_destination()).map(Reply::done),
             (Request::Connect(to), Protocol::Udp) => self.aim(socket, to.as_destination()).map(Reply::done),
+            (Request::Refresh(port), protocol) => self.names.refresh(protocol, port),
             (Request::Disconnect, _) => self.disconnect(socket).map(Reply::done),
             (Request::SendTo(to), Protocol::Udp) => self.send_to(socket, to.as_destination(), payload),
             (Request::ReceiveFrom(peeks), Protocol::Udp) => self.receive_from(socket, peeks),
-            (Request::OwnAddress, _) => Reply::encoded(&private::in_guest(socket.address()?)),
+            (Request::OwnAddress, _) => Reply::encoded(&own_address(socket)?),
             (Request::Option(option), _) => socket.option(option).map(|value| Reply::value((value as u32).into())),
             (Request::SetOption(option, value), _) => socket.set_option(option, value).map(Reply::done),
             _ => Err(Errno::OPNOTSUPP),
@@ -123,6 +147,7 @@ impl Network {
     fn route(&mut self, socket: &Socket<'_>, to: &Address) -> Result<Route> {
         socket.encode(to)?;
         let protocol = socket.protocol;
+        self.names.take_updates();
         if to.ip().is_ipv4() && socket.is_v6_only()? {
             Err(Errno::NETUNREACH)
         } else if private::is_in_range(to) {
@@ -133,15 +158,33 @@ impl Network {
         } else if self.own.has(protocol, to, Exposure::Client) {
             Ok(Route::OwnClient)
         } else if self.rules.lets_connect(protocol, to)
+            || self.names.allow(&self.rules, protocol, to)
             || self.own.has(protocol, to, Exposure::Public)
             || protocol == Protocol::Udp && self.heard.has(socket.id()?, to) && !self.rules.denies(protocol, to)
         {
             Ok(Route::Host)
+        } else if (protocol, *to) == (Protocol::Udp, NAME_SERVER) {
+            self.start_name_server().map(|()| Route::Private)
         } else if self.loopback.has_used(protocol, to) {
             Ok(Route::Private)
+        } else if ![0, NAME_SERVER.port].contains(&to.port) && self.rules.names_for(protocol, to.port).next().is_some()
+        {
+            Err(Errno::STALE)
         } else {
             Err(Errno::ACCESS)
         }
+    }
+
+    fn start_name_server(&mut self) -> Result<()> {
+        if self.names.has_server {
+            return Ok(());
+        }
+        let fd = socket::create(Protocol::Udp, Family::V4)?;
+        let server = Socket::of(&fd)?;
+        server.set_filter(&filter::only(&self.loopback.badge, []))?;
+        server.wear(Some(&self.loopback.badge))?;
+        self.loopback.bind(&server, NAME_SERVER)?;
+        self.names.start_server(&fd)
     }
 
     fn connect(&mut self, socket: &Socket<'_>, to: Address) -> Result<()> {
@@ -160,9 +203,6 @@ impl Network {
 
     fn disconnect(&mut self, socket: &Socket<'_>) -> Result<()> {
         let before = private::in_guest(socket.address()?);
-        if socket.protocol == Protocol::Udp && socket.peer().is_none() {
-            return Ok(());
-        }
         net::connect_unspec(socket.fd)?;
         // A port that the host chose is given up.
         if socket.protocol == Protocol::Udp && socket.address()?.port == 0 {
