@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T> = core::result::Result<T, Errno>;
 
+/// As wide as a result, so that a `Result<usize>` travels in two registers.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Errno(u16);
+pub struct Errno(u64);
 
 macro_rules! errnos {
     ($($name:ident)*) => {
         impl Errno {
-            $(pub const $name: Self = Self(linux::$name as u16);)*
+            $(pub const $name: Self = Self(linux::$name as u64);)*
 
             pub fn name(self) -> &'static str {
                 match self {
@@ -48,7 +49,7 @@ impl Errno {
     pub const RESTART_UNHANDLED: Self = Self(514);
 
     pub fn number(self) -> u32 {
-        self.0.into()
+        self.0 as u32
     }
 
     pub fn is_restart(self) -> bool {
@@ -74,7 +75,7 @@ impl Errno {
 
     /// The value of `rax` that reports this error.
     pub fn to_register(self) -> u64 {
-        u64::from(self.0).wrapping_neg()
+        self.0.wrapping_neg()
     }
 }
 
@@ -148,13 +149,13 @@ impl From<Error> for Errno {
 
 impl From<libos_protocol::Errno> for Errno {
     fn from(error: libos_protocol::Errno) -> Self {
-        Self(error.0)
+        Self(error.0.into())
     }
 }
 
 impl From<Errno> for libos_protocol::Errno {
     fn from(error: Errno) -> Self {
-        Self(error.0)
+        Self(error.0 as u16)
     }
 }
 

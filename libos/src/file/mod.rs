@@ -123,6 +123,11 @@ pub trait FileOps: Any + Send + Sync {
         None
     }
 
+    /// A quicker [`File::downcast`], for the busiest kind of file.
+    fn as_host_file(&self) -> Option<&HostFile> {
+        None
+    }
+
     /// Called before another picoprocess gets this file, to move what must stay shared out of this one.
     fn prepare_to_share(&self, _file: &File) -> Result<()> {
         self.description().map(Cell::share);
@@ -204,7 +209,7 @@ impl File {
         }
         let io = Io { task, file: self, position };
         // A regular file is named, so that its transfer is inlined.
-        let outcome = match self.downcast::<HostFile>() {
+        let outcome = match self.ops().as_host_file() {
             Some(file) => file.read(io, buffers),
             None => self.ops().read(io, buffers),
         };
@@ -218,7 +223,7 @@ impl File {
             return Err(self.refusal(task, position));
         }
         let io = Io { task, file: self, position };
-        let outcome = match self.downcast::<HostFile>() {
+        let outcome = match self.ops().as_host_file() {
             Some(file) => file.write(io, buffers),
             None => self.ops().write(io, buffers),
         };

@@ -96,7 +96,7 @@ fn place(number: usize) -> (usize, usize) {
 }
 
 impl FdTable {
-    #[inline]
+    #[inline(always)]
     fn slot(&self, fd: Fd) -> Result<&Slot> {
         let (chunk, index) = place(fd.0 as u32 as usize);
         self.chunks.get(chunk).and_then(|chunk| chunk.get()?.get(index)).ok_or(Errno::EBADF)
@@ -109,18 +109,18 @@ impl FdTable {
     }
 
     /// Reads or changes an open descriptor.
-    #[inline]
+    #[inline(always)]
     pub fn with<T>(&self, fd: Fd, body: impl FnOnce(&mut Descriptor) -> T) -> Result<T> {
         self.slot(fd)?.lock().as_mut().map(body).ok_or(Errno::EBADF)
     }
 
     /// The file, even if it was opened with `O_PATH`.
-    #[inline]
+    #[inline(always)]
     pub fn get_any(&self, fd: Fd) -> Result<Arc<File>> {
         self.with(fd, |descriptor| descriptor.file.clone())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, fd: Fd) -> Result<Arc<File>> {
         let file = self.get_any(fd)?;
         ensure!(!file.flags().contains(OpenFlags::O_PATH), EBADF);

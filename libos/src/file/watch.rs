@@ -84,7 +84,7 @@ impl File {
     }
 
     /// For whatever takes input from the file without [`File::read`]: how many bytes, or connections, it took.
-    #[inline]
+    #[inline(always)]
     pub fn note_read(&self, outcome: Result<usize>) {
         if let Some(usage) = self.watching.usage.get() {
             usage.traffic.lock().input += outcome.unwrap_or(1) as u64;
@@ -93,7 +93,7 @@ impl File {
     }
 
     /// The same for output, of which `wanted` gives the full length.
-    #[inline]
+    #[inline(always)]
     pub fn note_write(&self, outcome: Result<usize>, wanted: impl FnOnce() -> usize) {
         if let Some(usage) = self.watching.usage.get()
             && outcome.map_or_else(|errno| errno == Errno::EAGAIN, |done| done < wanted())

@@ -176,6 +176,10 @@ impl HostFile {
 }
 
 impl FileOps for HostFile {
+    fn as_host_file(&self) -> Option<&Self> {
+        Some(self)
+    }
+
     #[inline(always)]
     fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
         let stream = self.stream()?;

@@ -33,12 +33,12 @@ fn transfer(position: Position) -> Transfer<'static> {
     Transfer { position, ..Transfer::next(TransferFlags::INTERRUPTIBLE) }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn read_host(stream: &Handle, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
     io.task.wait_in_host(|| pal().stream_read(stream, &transfer(io.position), buffers.into()))
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn write_host(stream: &Handle, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
     let mut done = io.task.restart.progress.take();
     if done == 0 {

@@ -2,9 +2,10 @@
 
 use super::io::transfer;
 use super::stats::{self, Entry};
-use super::{Handler, REFUSED, TABLE, trace};
+use super::{Argument, REFUSED, TABLE, trace};
 use crate::cpu::SYSCALL_LEN;
 use crate::errno::{Errno, Result};
+use crate::file::Fd;
 use crate::host;
 use crate::task::Task;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -56,12 +57,17 @@ fn observe(task: &mut Task, entry: Option<Entry>) -> Result<usize> {
 pub fn from_rewritten_site(task: &mut Task) {
     // The host's kernel leaves the return predictor cold, so each frame that is open across a host call costs a
     // misprediction. The busiest calls are inlined into the loop.
+    let [fd, buffer, len, offset, ..] = task.cpu.arguments();
     let outcome = match number(task) as u32 {
         _ if is_observed() => observe(task, Some(Entry::Rewritten)),
-        linux::__NR_read => Handler::call(transfer::read, task),
-        linux::__NR_write => Handler::call(transfer::write, task),
-        linux::__NR_pread64 => Handler::call(transfer::pread64, task),
-        linux::__NR_pwrite64 => Handler::call(transfer::pwrite64, task),
+        linux::__NR_read => transfer::read(task, Fd::decode(fd), Argument::decode(buffer), len as usize),
+        linux::__NR_write => transfer::write(task, Fd::decode(fd), Argument::decode(buffer), len as usize),
+        linux::__NR_pread64 => {
+            transfer::pread64(task, Fd::decode(fd), Argument::decode(buffer), len as usize, offset as i64)
+        }
+        linux::__NR_pwrite64 => {
+            transfer::pwrite64(task, Fd::decode(fd), Argument::decode(buffer), len as usize, offset as i64)
+        }
         _ => handle(task),
     };
     task.complete_call(outcome);

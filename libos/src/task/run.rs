@@ -71,12 +71,20 @@ impl Task {
             }
             match self.cpu.resume() {
                 Stop::Rewritten => syscall::from_rewritten_site(self),
-                Stop::Trapped => syscall::from_trap(self),
-                Stop::Vdso => syscall::from_vdso(self),
-                Stop::Foreign => self.cpu.registers.rax = Errno::ENOSYS.to_register(),
-                Stop::Fault => self.take_fault(),
-                Stop::Attention => {}
+                other => self.serve_stop(other),
             }
+        }
+    }
+
+    /// Apart from the loop, where a jump table would be mispredicted after each host call.
+    #[inline(never)]
+    fn serve_stop(&mut self, stop: Stop) {
+        match stop {
+            Stop::Trapped => syscall::from_trap(self),
+            Stop::Vdso => syscall::from_vdso(self),
+            Stop::Foreign => self.cpu.registers.rax = Errno::ENOSYS.to_register(),
+            Stop::Fault => self.take_fault(),
+            Stop::Rewritten | Stop::Attention => {}
         }
     }
 

@@ -180,7 +180,7 @@ impl Task {
     }
 
     /// Makes an interruptible call of the host, again if the interrupt was no reason to unwind.
-    #[inline]
+    #[inline(always)]
     pub fn wait_in_host<T>(&self, mut call: impl FnMut() -> pal_abi::Result<T>) -> Result<T> {
         let mut unwind = Errno::RESTART_ALWAYS;
         loop {
