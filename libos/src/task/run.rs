@@ -105,11 +105,8 @@ impl Task {
                 return Some(Pause::WorldStops);
             } else if self.process.is_stopped() {
                 let _ = self.thread.carrier.sleep(Wait { deadline: Deadline::NEVER, interruptible: true });
-            } else if !self.deliver_signal() {
-                match self.restart.saved_mask.take() {
-                    Some(saved_mask) => self.set_blocked(saved_mask),
-                    None => return None,
-                }
+            } else if !self.deliver_signal() && !self.restore_mask() {
+                return None;
             }
         }
     }
@@ -188,9 +185,14 @@ impl Task {
         };
         self.restart.progress.set(0);
         self.restart.deadline.set(None);
-        if let Some(saved_mask) = self.restart.saved_mask.take() {
-            self.set_blocked(saved_mask);
+        if self.restart.saved_mask.get().is_some() {
+            self.restore_mask();
         }
+    }
+
+    /// Takes back the mask that a call had replaced, and gives whether one had.
+    fn restore_mask(&self) -> bool {
+        self.restart.saved_mask.take().map(|mask| self.set_blocked(mask)).is_some()
     }
 
     /// Settles an interrupted call, since a signal handler is about to run.
