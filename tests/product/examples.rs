@@ -3,6 +3,9 @@
 use crate::{launch, shell};
 use harness::{Link, Scratch, Status};
 use std::fs;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
 
 /// A directory that holds a copy of the example.
 fn with_example(name: &str) -> Scratch {
@@ -50,6 +53,69 @@ fn build() {
     launch(&scratch, "--manifest build.toml").run().success();
     scratch.native("build/hello").run().prints("built inside");
     launch(&scratch, "--manifest build.toml").args(shell("rm /src/Makefile")).run().ends(Status::Exited(1));
+}
+
+/// Moves an example's server from its usual port to a free one.
+fn move_port(scratch: &Scratch, name: &str, usual: &str) -> u16 {
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    scratch.write(name, scratch.read(name).replace(usual, &port.to_string()));
+    port
+}
+
+/// Repeats `request` until the whole answer has `words` in it.
+#[track_caller]
+fn await_answer(port: u16, request: &str, words: &str) {
+    let ask = || {
+        let (mut server, mut answer) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+        server.set_read_timeout(Some(Duration::from_secs(30)))?;
+        server.write_all(request.as_bytes()).and_then(|()| server.read_to_string(&mut answer)).map(|_| answer)
+    };
+    for _ in 0..600 {
+        if ask().is_ok_and(|answer| answer.contains(words)) {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    panic!("expected {words:?}, not {:?}", ask());
+}
+
+#[test]
+fn nginx() {
+    let scratch = with_example("nginx.toml");
+    let port = move_port(&scratch, "nginx.toml", "8080");
+    let configure = |index| {
+        let paths =
+            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path /tmp/{kind};"));
+        let server = format!("server {{ listen 127.0.0.1:{port}; root /site; index {index}; }}");
+        let http = format!("http {{ access_log off; sendfile on; {} {server} }}", paths.concat());
+        scratch.write("nginx.conf", format!("worker_processes 2; pid /tmp/pid; events {{}} {http}"));
+    };
+    scratch.write("site/old", "the old page");
+    scratch.write("site/new", "the new page");
+    configure("old");
+    let mut server = launch(&scratch, "--manifest nginx.toml").start();
+    await_answer(port, "GET / HTTP/1.0\r\n\r\n", "the old page");
+    configure("new");
+    server.signal(libc::SIGHUP);
+    await_answer(port, "GET / HTTP/1.0\r\n\r\n", "the new page");
+    server.signal(libc::SIGTERM).finish().success();
+}
+
+#[test]
+fn redis() {
+    let scratch = with_example("redis.toml");
+    let port = move_port(&scratch, "redis.toml", "6379");
+    fs::create_dir(scratch.path("data")).unwrap();
+    let mut server = launch(&scratch, "--manifest redis.toml").start();
+    await_answer(port, "SET word kept\r\nBGSAVE\r\nQUIT\r\n", "Background saving started");
+    server
+        .expect("Background saving terminated with success")
+        .signal(libc::SIGKILL)
+        .finish()
+        .ends(Status::Killed(libc::SIGKILL));
+    let mut server = launch(&scratch, "--manifest redis.toml").start();
+    await_answer(port, "GET word\r\nQUIT\r\n", "kept");
+    server.signal(libc::SIGTERM).finish().success();
 }
 
 #[test]
