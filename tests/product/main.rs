@@ -8,6 +8,7 @@ mod image;
 mod launcher;
 mod network;
 mod policy;
+mod sockets;
 mod terminal;
 mod tracing;
 mod unsafe_budget;

@@ -4,8 +4,7 @@ use super::{Membership, leader};
 use crate::errno::{Errno, Result};
 use crate::host::{self, pal};
 use crate::snapshot::{Carried, stream};
-use crate::time::MILLISECOND;
-use pal_abi::{Clock, Deadline, Error, Handle, PipeKind, Transfer, TransferFlags, Uri, Wait, WaitItem};
+use pal_abi::{Error, Handle, PipeKind, Transfer, TransferFlags, Uri};
 
 /// After this many milliseconds without a leader, the picoprocess gives up.
 const REJOIN_ATTEMPTS: u32 = 10_000;
@@ -78,7 +77,7 @@ impl Membership {
 
     fn rejoin(&mut self) {
         self.stream = None;
-        let link = (0..REJOIN_ATTEMPTS).find_map(|_| connect_or_elect().inspect_err(|_| pause()).ok());
+        let link = (0..REJOIN_ATTEMPTS).find_map(|_| connect_or_elect().inspect_err(|_| host::pause()).ok());
         self.stream = Some(link.expect("the sandbox has no leader, and none could be started").into());
         for child in self.member.rejoin(Carried::ThisProcess) {
             let _ = pal().thread_interrupt(&child);
@@ -95,13 +94,5 @@ fn connect_or_elect() -> Result<Handle> {
             leader::start(host::open(&Uri::PipeServer(leader::name()))?, None).and_then(|()| connect())
         }
         outcome => outcome,
-    }
-}
-
-fn pause() {
-    if let Ok(never_set) = pal().notification_event_create() {
-        let wait =
-            Wait { deadline: Deadline::monotonic(host::now(Clock::Monotonic) + MILLISECOND), interruptible: false };
-        let _ = pal().objects_wait_any([WaitItem::new(&never_set)].as_mut_slice().into(), &wait);
     }
 }

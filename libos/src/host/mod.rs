@@ -12,10 +12,11 @@ pub use raw::*;
 pub use window::Window;
 
 use crate::errno::Result;
+use crate::time::MILLISECOND;
 use alloc::boxed::Box;
 use once_cell::race::OnceBox;
 use pal_abi::launch::Config;
-use pal_abi::{Capabilities, Change, Clock, Handle, Query, Uri};
+use pal_abi::{Capabilities, Change, Clock, Deadline, Handle, Query, Uri, Wait, WaitItem};
 
 /// What the launcher asked for. It is the same in every picoprocess.
 pub fn config() -> &'static Config {
@@ -47,4 +48,12 @@ pub fn query(object: &Handle, query: Query<'_>) -> Result<u64> {
 
 pub fn change(object: &Handle, change: &Change<'_>) -> Result<u64> {
     Ok(pal().stream_attr_set_by_handle(object, change)?)
+}
+
+/// Sleeps for a millisecond, whatever happens.
+pub fn pause() {
+    if let Ok(never_set) = pal().notification_event_create() {
+        let wait = Wait { deadline: Deadline::monotonic(now(Clock::Monotonic) + MILLISECOND), interruptible: false };
+        let _ = pal().objects_wait_any([WaitItem::new(&never_set)].as_mut_slice().into(), &wait);
+    }
 }

@@ -34,6 +34,9 @@ impl UnixSocket {
 
     /// Gives the socket an abstract name, unless it has a name.
     pub(super) fn bind_automatically(&self) -> Result<()> {
+        if self.state.read(|state| !state.own.name.is_empty())? {
+            return Ok(());
+        }
         self.state.update(|state| {
             if !state.own.name.is_empty() {
                 return Ok(());

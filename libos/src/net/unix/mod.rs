@@ -10,6 +10,7 @@ mod bytes;
 mod connection;
 mod courier;
 mod envelope;
+mod locker;
 mod messages;
 mod names;
 mod state;

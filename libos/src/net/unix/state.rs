@@ -1,24 +1,17 @@
 //! What `bind`, `listen` and `connect` make of a socket, in every process that has it.
 
 use super::address::Card;
-use super::pipe;
-use crate::errno::{Errno, Result};
-use crate::host::{self, pal};
+use super::locker::Locker;
+use crate::errno::Result;
 use crate::net::{Identity, Kind};
-use crate::snapshot::{Restorer, Save, Saver, saved_by_serde, saved_fields, stream};
+use crate::snapshot::{Restorer, Save, Saver, saved_by_serde, saved_fields};
 use crate::sync::Mutex;
-use crate::time::SECOND;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use once_cell::race::OnceBox;
-use pal_abi::{Clock, Deadline, Error, Handle, Readiness, Transfer, TransferFlags, Wait, WaitItem};
+use pal_abi::Handle;
 use serde::{Deserialize, Serialize};
-
-/// How long a locker may stay empty before its last user is taken for dead.
-const LOCKER_PATIENCE: u64 = 5 * SECOND;
-/// More than the encoding of any [`State`].
-const MAX_ENCODING: usize = 1024;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
@@ -57,47 +50,19 @@ impl State {
         }
     }
 
+    pub fn without_handles(&self) -> Self {
+        Self { far: None, claim: None, destination: None, ..self.clone() }
+    }
+
     /// Whether it has become what it was made for, so that each process can keep a copy.
     fn is_settled(&self, kind: Kind) -> bool {
         self.phase != Phase::Idle || kind == Kind::Datagram && !self.own.name.is_empty()
     }
 }
 
-/// A pipe with one message in it: the state of a socket that several processes have, and that any of them may yet
-/// bind or connect. Taking the message out locks the state.
-struct Locker {
-    input: Handle,
-    output: Handle,
-}
-
-saved_fields!(Locker { input, output });
-
-impl Locker {
-    fn put(&self, state: &State) -> Result<()> {
-        let mut saved = Saver::default();
-        state.save(&mut saved)?;
-        Ok(stream::try_write(&self.input, &saved.bytes, &saved.handles).map(drop)?)
-    }
-
-    fn take(&self) -> Result<State> {
-        let (mut encoding, mut handles) = ([0; MAX_ENCODING], [Handle::NONE; 3]);
-        let deadline = Deadline::monotonic(host::now(Clock::Monotonic) + LOCKER_PATIENCE);
-        let (how, to) = (Transfer::next(TransferFlags::NO_WAIT), [encoding.as_mut_slice().into()]);
-        while let Err(error) = pal().rpc_recv_handle(&self.output, &how, to[..].into(), (&mut handles[..]).into()) {
-            if error != Error::WouldBlock {
-                return Err(error.into());
-            }
-            let (event, wait) =
-                (pal().stream_get_event(&self.output, Readiness::READ)?, Wait { deadline, interruptible: false });
-            pal().objects_wait_any((&mut [WaitItem::new(&event)][..]).into(), &wait).map_err(|_| Errno::EIO)?;
-        }
-        Restorer::new(encoding.into(), handles.into_iter().filter_map(Handle::into_option).collect()).restore()
-    }
-}
-
 enum Place {
     Here(Box<State>),
-    Locker(Locker),
+    Locker(Box<Locker>),
 }
 
 impl Save for Place {
@@ -133,25 +98,40 @@ impl SharedState {
         Self { kind, place: Mutex::new(Place::Here(state.into())), cards: OnceBox::new() }
     }
 
-    /// Runs `change`, which must not wait, as the only user of the state.
+    /// Runs `change` as the only writer of the state. It must not wait, nor change anything if it fails.
     pub fn update<T>(&self, change: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let mut place = self.place.lock();
         match &mut *place {
             Place::Here(state) => change(state),
             Place::Locker(locker) => {
-                let mut state = locker.take()?;
-                let outcome = change(&mut state);
-                locker.put(&state)?;
-                if state.is_settled(self.kind) {
-                    *place = Place::Here(state.into());
-                }
-                outcome
+                let (outcome, state) = locker.update(change)?;
+                self.keep_if_settled(&mut place, state);
+                Ok(outcome)
             }
         }
     }
 
+    /// Until the socket is settled, `look` may find no handles.
     pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> Result<T> {
-        self.update(|state| Ok(look(state)))
+        let mut place = self.place.lock();
+        match &mut *place {
+            Place::Here(state) => Ok(look(state)),
+            Place::Locker(locker) => {
+                if let Some(state) = locker.known()? {
+                    return Ok(look(state));
+                }
+                let state = locker.load()?;
+                let seen = look(&state);
+                self.keep_if_settled(&mut place, state);
+                Ok(seen)
+            }
+        }
+    }
+
+    fn keep_if_settled(&self, place: &mut Place, state: State) {
+        if state.is_settled(self.kind) {
+            *place = Place::Here(state.into());
+        }
     }
 
     pub fn phase(&self) -> Result<Phase> {
@@ -174,10 +154,7 @@ impl SharedState {
         if let Place::Here(state) = &*place
             && !state.is_settled(self.kind)
         {
-            let [input, output] = pipe(Kind::Sequenced)?;
-            let locker = Locker { input, output };
-            locker.put(state)?;
-            *place = Place::Locker(locker);
+            *place = Place::Locker(Locker::new(state)?.into());
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ pub const CALLS: &[Call] = calls![
     connection::accept,
     connection::accept4,
     connection::connect,
-    connection::shutdown,
+    connection::shutdown = "after fork, SHUT_WR on a bound or connected Unix datagram socket holds in one process only",
     connection::getsockname,
     connection::getpeername,
     options::getsockopt,
