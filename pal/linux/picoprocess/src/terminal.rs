@@ -33,7 +33,7 @@ pub fn unsent(stream: Fd) -> Result<u64> {
 
 pub fn settings(terminal: Fd) -> Result<TerminalSettings> {
     // SAFETY: the request writes a `struct termios`.
-    unsafe { get(terminal, TCGETS) }
+    unsafe { get(terminal, TCGETS) }.map(TerminalSettings::masked)
 }
 
 pub fn window_size(terminal: Fd) -> Result<WindowSize> {
@@ -60,7 +60,8 @@ pub fn set_settings(terminal: Fd, settings: &TerminalSettings, when: Apply) -> R
         Apply::AfterOutput => TCSETSW,
         Apply::AfterOutputDiscardInput => TCSETSF,
     };
-    change(terminal, request, core::ptr::from_ref(settings) as usize, when != Apply::Now)
+    let settings = settings.masked();
+    change(terminal, request, &raw const settings as usize, when != Apply::Now)
 }
 
 pub fn set_window_size(terminal: Fd, size: &WindowSize) -> Result<()> {
