@@ -1,12 +1,18 @@
 //! `graphene doctor`: what this host offers.
 
+use crate::caller::Caller;
 use crate::error::{Result, fail};
+use crate::policy::system_directories;
 use crate::text::show;
 use linux_sandbox::Finding;
 use std::path::Path;
 
 pub fn run() -> Result<()> {
     let mut findings = linux_sandbox::probe();
+    if Caller::capture().uid == 0 {
+        findings
+            .extend(system_directories().iter().map(|path| root_files(path, linux_sandbox::hides_root_files(path))));
+    }
     findings.push(sgx());
     let width = findings.iter().map(|finding| finding.feature.len()).max().unwrap_or(0);
     let mut lines = vec!["This host".to_owned()];
@@ -29,6 +35,18 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
+/// What a guest of root's sees of a system directory.
+fn root_files(directory: &Path, are_hidden: bool) -> Finding {
+    const EXPOSED: &str = "it can't be ID-mapped; if it has files for root alone, run as another user";
+    let (state, advice) = match are_hidden {
+        true => ("hidden", None),
+        false if directory == Path::new("/etc") => ("left out", Some("a guest of root's sees only its public files")),
+        false => ("readable", Some(EXPOSED)),
+    };
+    let detail = format!("{state} in {}", directory.display());
+    Finding { feature: "root's files", detail, advice: advice.map(Into::into), fatal: false }
+}
+
 fn sgx() -> Finding {
     let has_flag = |info: String| info.split_whitespace().any(|word| word == "sgx");
     let state = if Path::new("/dev/sgx_enclave").exists() {
@@ -39,4 +57,20 @@ fn sgx() -> Finding {
         "absent"
     };
     Finding { feature: "SGX", detail: format!("{state}; this version doesn't use it"), advice: None, fatal: false }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::root_files;
+
+    #[test]
+    fn each_system_directory_is_reported_as_it_is() {
+        let report = |path: &str, are_hidden| {
+            let finding = root_files(path.as_ref(), are_hidden);
+            (finding.detail, finding.advice.is_some())
+        };
+        assert_eq!(report("/usr", true), ("hidden in /usr".into(), false));
+        assert_eq!(report("/opt", false), ("readable in /opt".into(), true));
+        assert_eq!(report("/etc", false), ("left out in /etc".into(), true));
+    }
 }

@@ -62,6 +62,13 @@ pub fn add_system(tree: &mut Tree, whole_etc: bool) {
     }
 }
 
+/// The host's side of each system directory.
+pub fn system_directories() -> Vec<PathBuf> {
+    let mut tree = Tree::default();
+    add_system(&mut tree, true);
+    tree.iter().filter_map(|(_, node)| Some(node.source.clone()?.path)).filter(|path| path.is_dir()).collect()
+}
+
 fn add_as_on_host(tree: &mut Tree, path: PathBuf, cached: bool) {
     let Ok(metadata) = path.symlink_metadata() else { return };
     if !metadata.is_symlink() {

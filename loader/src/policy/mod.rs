@@ -9,6 +9,7 @@ mod program;
 mod tests;
 mod tree;
 
+pub use defaults::system_directories;
 pub use environment::Variable;
 pub use grants::{Grant, MAX_MOUNTS, Origin, Shown};
 pub use tree::{Node, Tree};

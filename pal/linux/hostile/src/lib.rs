@@ -18,10 +18,13 @@ mod requests;
 pub const CHECKS: &[pal_conformance::harness::Check] = pal_conformance::checks! {
     filter: [unlisted_calls, narrowed_arguments, addresses]
     lifecycle: [obey_orders, die, linger, close_output, litter, churn]
-    mounts: [read_only_under_writable, without_mount_points, host_as_root, root_files]
+    mounts: [
+        read_only_under_writable, procfs_beneath, others_private_directories, without_mount_points, host_as_root,
+        root_files
+    ]
     network: [addresses, unasked_datagrams]
     paths: [outside, read_only, set_id_bits, inherited_streams, descriptors]
-    requests: [strangers, garbage, silence]
+    requests: [strangers, garbage, leased_file, silence]
 };
 
 #[cfg(freestanding)]

@@ -10,13 +10,37 @@ pub fn read_only_under_writable() {
     let above = open(data, "a", Access::Locate).or_fail();
     make(&above, "new", Create::File(0o644)).or_fail();
     make(data, "a/b/new", Create::File(0o644)).fails_with(Error::ReadOnly);
-    let away = |name| {
-        Change::Rename(Rename { name: bytes(name), to: data, new_name: bytes("moved"), existing: Existing::Replace })
+    make(data, "other", Create::Directory(0o755)).or_fail();
+    let rename = |from, name, new_name, existing| {
+        change(from, Change::Rename(Rename { name: bytes(name), to: data, new_name: bytes(new_name), existing }))
     };
-    change(&above, away("b")).fails_with(Error::Busy);
-    if change(data, away("a")).is_ok() {
-        make(data, "moved/b/new", Create::File(0o644)).fails_with(Error::ReadOnly);
+    rename(&above, "b", "moved", Existing::Replace).fails_with(Error::Busy);
+    for name in ["a", "a//"] {
+        rename(data, name, "moved", Existing::Replace).fails_with(Error::Busy);
+        rename(data, name, "other", Existing::Require).fails_with(Error::Busy);
+        rename(data, "other", name, Existing::Require).fails_with(Error::Busy);
     }
+    rename(&above, "new", "moved", Existing::Replace).or_fail();
+    rename(data, "other", "another", Existing::Replace).or_fail();
+}
+
+/// The source of `/data` has a procfs at `deep/a proc`.
+pub fn procfs_beneath() {
+    stat(place(mount("/data"), "deep/a proc")).or_fail();
+    for path in ["deep/a proc/1", "deep/a proc/self", "deep/a proc/version"] {
+        stat(place(mount("/data"), path)).fails_with(Error::NotFound);
+    }
+}
+
+/// `/shared` is the host's temporary directory, and the argument names another sandbox's directory in it.
+pub fn others_private_directories() {
+    let (shared, name) = (mount("/shared"), argument(0));
+    open(shared, name, Access::Locate).fails_with(Error::NotFound);
+    stat(place(shared, &alloc::format!("{name}/4"))).fails_with(Error::NotFound);
+    let away = Rename { name: bytes(name), to: shared, new_name: bytes("moved"), existing: Existing::Replace };
+    change(shared, Change::Rename(away)).fails_with(Error::Busy);
+    make(shared, "ordinary", Create::File(0o644)).or_fail();
+    make(mount("/tmp"), "own", Create::File(0o644)).or_fail();
 }
 
 /// Each argument is a mount of the greeting's directory, in a place that the host doesn't have.

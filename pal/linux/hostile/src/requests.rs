@@ -1,6 +1,7 @@
 //! Requests that the PAL would never send.
 
 use crate::raw::{self, argument, fd, host, request};
+use linux_common::files::{NewFile, Opening};
 use linux_common::protocol::{Request, Thread};
 use linux_common::sys::Errno;
 use linux_raw_sys::errno::ESRCH;
@@ -40,6 +41,18 @@ pub fn garbage() {
     }
     assert_eq!(host!(__NR_write, raw::monitor(), b"".as_ptr(), 0), Ok(0));
     assert_eq!(request(Request::System, &[]), Ok(0));
+}
+
+/// The test has a lease on `/data/leased`, until it reads a byte of output.
+pub fn leased_file() {
+    let how = Opening { access: Access::Read, mode: StreamMode::empty(), flags: OpenFlags::empty(), new: NewFile::No };
+    let opening = postcard::to_allocvec(&Request::Open(b"leased", how)).expect("it can be encoded");
+    let (ours, theirs) = pipe(PipeKind::Messages);
+    raw::send(&opening, &[fd(&theirs), fd(mount("/data"))]);
+    assert_eq!(request(Request::System, &[]), Ok(0));
+    assert_eq!(query(&ours, Query::Unread), Ok(0));
+    assert_eq!(host!(__NR_write, 1, b"!".as_ptr(), 1), Ok(1));
+    assert_eq!(read(&ours).or_fail(), [0; 8]);
 }
 
 /// With both of its sockets shut down, the sandbox still ends in order.

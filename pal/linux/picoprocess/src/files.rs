@@ -198,7 +198,10 @@ pub fn set_length(file: Fd, len: u64) -> Result<()> {
 pub fn resize(file: Fd, change: &Resize) -> Result<()> {
     match *change {
         Resize::To(len) => set_length(file, len),
-        _ => Ok(monitor::call(&Request::Resize(*change), &[file]).map(drop)?),
+        _ => {
+            let pending = monitor::send(&Request::Resize(*change), &[file], &[])?;
+            Ok(pending.wait(false, &mut []).and_then(|_| pending.wait_for_hang_up())?)
+        }
     }
 }
 

@@ -79,11 +79,15 @@ impl Pending {
             return Err(Errno(EMFILE));
         }
         if fds[0].is_some() {
-            // The monitor hangs up once it has closed its copies. Until then, closing ours would release nothing.
-            message::receive(self.0.0, &[], 0, drop)?;
+            self.wait_for_hang_up()?;
         }
         let len = arrival.len.checked_sub(header.len()).ok_or(Errno(EIO))?;
         Ok(Reply { value: sys::decode(usize::from_ne_bytes(header))? as u64, len, fds })
+    }
+
+    /// The monitor hangs up once it has closed its copies of descriptors. Until then, closing ours releases nothing.
+    pub fn wait_for_hang_up(&self) -> sys::Result<()> {
+        message::receive(self.0.0, &[], 0, drop).map(drop)
     }
 }
 

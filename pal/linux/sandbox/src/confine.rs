@@ -4,7 +4,7 @@ use crate::channel::{self, News};
 use crate::error::Context;
 use crate::landlock::{self, Rules};
 use crate::layers::Layers;
-use crate::monitor::{self, Children, Grants, Identity, Inherited, Monitor, Network, Nursery, Policy};
+use crate::monitor::{self, Children, Grants, Identity, Inherited, Monitor, Network, Nursery, Pinned, Policy};
 use crate::privileged::{self, Trees};
 use crate::scratch::Scratch;
 use crate::view::{self, Roots};
@@ -14,13 +14,18 @@ use linux_raw_sys::general::{CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER};
 use pal_abi::Capabilities;
 use pal_abi::launch::MountKind;
 use rustix::fs::{self, FileType, Mode, OFlags};
-use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
+use rustix::io::{Errno, FdFlags, fcntl_getfd, fcntl_setfd};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const NAMESPACES: u32 = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID;
+
+/// Whether `error` says that the host forbids namespaces. A passing shortage must not choose the weaker route.
+pub fn is_refusal(error: Errno) -> bool {
+    matches!(error, Errno::PERM | Errno::ACCESS | Errno::INVAL | Errno::NOSPC)
+}
 
 /// The caller's user and group in the namespace. It isn't root, nor the stand-in for unmapped users, nor the owner
 /// of any file on a disk: systemd and others keep this range free.
@@ -60,6 +65,8 @@ pub struct Setup<'a> {
     pub plan: &'a Plan,
     pub layers: Layers,
     pub route: Route<'a>,
+    /// Where the host has a procfs.
+    pub procfs: Vec<PathBuf>,
     pub caller: Caller,
     pub news: OwnedFd,
     /// The guest's end of `Device::Launcher`.
@@ -75,11 +82,17 @@ fn open(path: impl AsRef<Path>, flags: OFlags) -> rustix::io::Result<OwnedFd> {
 impl Setup<'_> {
     /// The whole life of the monitor's process, in which every signal is blocked.
     pub fn become_monitor(self) {
-        let is_refused = matches!(self.route, Route::Namespaces(_))
-            && self.caller.map_into_namespace().and_then(|()| view::detach_from_host()).is_err();
-        let news = match is_refused {
-            true => News::NoNamespaces,
-            false => self.serve().map_or_else(|error| News::Failed(error.0), News::Ended),
+        let entered = match self.route {
+            Route::Namespaces(_) => self.caller.map_into_namespace().and_then(|()| view::detach_from_host()),
+            Route::Monitor(_) => Ok(()),
+        };
+        let news = match entered {
+            // A read-only /proc takes no map of users.
+            Err(error) if is_refusal(error) || error == Errno::ROFS => News::NoNamespaces,
+            _ => {
+                let ending = entered.to("enter the namespaces").and_then(|()| self.serve());
+                ending.map_or_else(|error| News::Failed(error.0), News::Ended)
+            }
         };
         if let Route::Monitor(scratch) = self.route {
             scratch.remove();
@@ -112,10 +125,10 @@ impl Setup<'_> {
                     return Err(privileged::refusal());
                 }
                 let owner = Caller { user: SANDBOX_ID, group: SANDBOX_ID };
-                (view::enter(self.plan, &trees.copies)?, Children::Namespace, None, owner)
+                (view::enter(self.plan, &trees.copies, &self.procfs)?, Children::Namespace, None, owner)
             }
             Route::Monitor(scratch) => {
-                let grants = Grants::new(self.plan, scratch, &pal).to("examine the PAL's file")?;
+                let grants = Grants::new(self.plan, scratch, &self.procfs, &pal).to("examine the PAL's file")?;
                 (
                     scratch.open_roots(self.plan)?,
                     Children::adopt().to("list child processes")?,
@@ -124,6 +137,7 @@ impl Setup<'_> {
                 )
             }
         };
+        let pinned = Pinned::find(&self.plan.config.mounts, &roots).to("find the directories between mounts")?;
         // From here on the monitor names any descriptor by its number, as a relative path.
         process::fchdir(own_fds).to("enter /proc/self/fd")?;
         // It stays open: a Landlock rule is on an inode, and /proc makes a new one for what nothing holds.
@@ -161,7 +175,7 @@ impl Setup<'_> {
 
         let nursery = Nursery::new(pal, boot_file, grants.is_some()).to("leave the caller's process group")?;
         let network = Network::new(self.plan, &self.resolver, &random).to("prepare the network")?;
-        let policy = Policy::new(inherited, grants, self.host_servers(&roots).to("examine a mount")?);
+        let policy = Policy::new(inherited, pinned, grants, self.host_servers(&roots).to("examine a mount")?);
         let monitor = Monitor::new(policy, network, children, nursery, requests, self.news.as_fd());
         let monitor = monitor.to("prepare the reference monitor")?;
         monitor.run(random.as_fd())
@@ -259,4 +273,15 @@ fn cpu_count() -> u64 {
         (0..thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu))
     });
     last.map_or(1, |last| last as u64 + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Errno, is_refusal};
+
+    #[test]
+    fn a_shortage_is_no_reason_to_do_without_namespaces() {
+        assert!([Errno::PERM, Errno::ACCESS, Errno::INVAL, Errno::NOSPC].into_iter().all(is_refusal));
+        assert!(![Errno::AGAIN, Errno::NOMEM, Errno::MFILE, Errno::NFILE].into_iter().any(is_refusal));
+    }
 }

@@ -9,7 +9,7 @@ use crate::privileged::{self, Trees};
 use crate::resolver::Resolver;
 use crate::scratch::Scratch;
 use crate::signals::{Held, Relay};
-use crate::{Ending, Error, Plan, os};
+use crate::{Ending, Error, Plan, host_mounts, os};
 use pal_abi::launch::{MAX_MESSAGE, MountKind, Report};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -94,6 +94,7 @@ impl Sandbox {
             plan,
             layers,
             route,
+            procfs: host_mounts::procfs_points(plan)?,
             caller: Caller::current(),
             news: monitors_news,
             stream: guests_stream,
@@ -106,7 +107,7 @@ impl Sandbox {
             ours.take();
             setup.become_monitor()
         }) {
-            Err(_) if flags != 0 => return Ok(None),
+            Err(error) if flags != 0 && confine::is_refusal(error) => return Ok(None),
             result => result.to("start the reference monitor")?,
         };
         let (news, stream, resolver) = ours.ok_or_else(lost_monitor)?;

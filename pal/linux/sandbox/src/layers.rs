@@ -80,12 +80,6 @@ pub fn probe() -> Vec<Finding> {
         Ok(layers) => findings.extend([namespaces(layers), landlock(layers)]),
         Err(error) => findings.push(Finding { fatal: true, ..finding(DISABLE, "not understood", Some(&error.0)) }),
     }
-    if rustix::process::geteuid().is_root() {
-        findings.push(match crate::hides_root_files("/etc".as_ref()) {
-            true => finding("ID-mapped mounts", "yes", None),
-            false => finding("ID-mapped mounts", "no", Some("a guest of root's sees only the public files of /etc")),
-        });
-    }
     findings
 }
 

@@ -11,6 +11,7 @@
 mod channel;
 mod confine;
 mod error;
+mod host_mounts;
 mod images;
 mod landlock;
 mod launcher;

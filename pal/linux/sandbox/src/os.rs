@@ -85,8 +85,8 @@ pub fn close_all_on_exec() -> Result<()> {
 }
 
 /// In a child of [`fork`]: runs `last` with no descriptors but `kept`, and ends.
-pub fn finish_with_only(kept: &[BorrowedFd<'_>], last: impl FnOnce()) -> ! {
-    let mut kept: Vec<_> = kept.iter().map(|fd| fd.as_raw_fd() as u32).chain([u32::MAX]).collect();
+pub fn finish_with_only(kept: &[RawFd], last: impl FnOnce()) -> ! {
+    let mut kept: Vec<_> = kept.iter().map(|&fd| fd as u32).chain([u32::MAX]).collect();
     kept.sort_unstable();
     let mut first = 0;
     for fd in kept {

@@ -3,24 +3,25 @@
 //! Root owns root's files even with no capability. An ID-mapped mount that maps none of the host's users leaves the
 //! guest only the rights of "others".
 
+use crate::host_mounts::{self, HostMount};
 use crate::layers::Layers;
 use crate::{Error, Plan, os, view};
 use linux_raw_sys::general::{MOUNT_ATTR_IDMAP, mount_attr};
 use rustix::thread::CapabilitySet;
+use std::fs;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::LazyLock;
-use std::{fs, io::Read};
 
 /// The file systems that have taken ID mappings since Linux 5.15.
 const MAPPABLE: [&str; 3] = ["ext4", "xfs", "btrfs"];
 /// The kernel's fixed number for the initial user namespace.
 const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
 
-/// Each mount point, and whether it takes an ID mapping. Empty if this process can't make one.
-static HOST_MOUNTS: LazyLock<Vec<(PathBuf, bool)>> =
-    LazyLock::new(|| can_map_ids().then(host_mounts).flatten().unwrap_or_default());
+/// Those that this process may try to map: all of the host's, or none.
+static HOST_MOUNTS: LazyLock<&[HostMount]> =
+    LazyLock::new(|| can_map_ids().then(host_mounts::all).and_then(Result::ok).unwrap_or_default());
 
 fn is_administrator() -> bool {
     let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::SETFCAP;
@@ -35,25 +36,16 @@ fn can_map_ids() -> bool {
         && fs::read("/proc/sys/user/max_user_namespaces").is_ok_and(|limit| limit != b"0\n")
 }
 
-fn host_mounts() -> Option<Vec<(PathBuf, bool)>> {
-    let mut table = Vec::with_capacity(16 << 10);
-    fs::File::open("/proc/self/mounts").ok()?.read_to_end(&mut table).ok()?;
-    String::from_utf8_lossy(&table).lines().map(parse_mount).collect()
-}
-
-fn parse_mount(line: &str) -> Option<(PathBuf, bool)> {
-    let mut fields = line.split(' ').skip(1);
-    let (point, kind, options) = (fields.next()?, fields.next()?, fields.next()?);
-    let is_mapped = options.split(',').any(|option| option == "idmapped");
-    Some((point.replace("\\040", " ").into(), MAPPABLE.contains(&kind) && !is_mapped))
-}
-
 /// Whether [`MountSource::unprivileged`](crate::MountSource::unprivileged) can be honoured for `path`.
 pub fn hides_root_files(path: &Path) -> bool {
-    let above = HOST_MOUNTS.iter().filter(|(point, _)| path.starts_with(point));
-    let mut beneath = HOST_MOUNTS.iter().filter(|(point, _)| point.starts_with(path) && point != path);
-    above.max_by_key(|(point, _)| point.as_os_str().len()).is_some_and(|&(_, mappable)| mappable)
-        && beneath.all(|&(_, mappable)| mappable)
+    is_mappable(&HOST_MOUNTS, path)
+}
+
+fn is_mappable(mounts: &[HostMount], path: &Path) -> bool {
+    let takes_mapping = |mount: &HostMount| MAPPABLE.contains(&mount.kind.as_str()) && !mount.is_id_mapped;
+    let above = mounts.iter().filter(|mount| path.starts_with(&mount.point));
+    let mut beneath = mounts.iter().filter(|mount| mount.point.starts_with(path) && mount.point != path);
+    above.max_by_key(|mount| mount.point.as_os_str().len()).is_some_and(takes_mapping) && beneath.all(takes_mapping)
 }
 
 /// Copies of the mounts' sources, made with root's right to search any directory.
@@ -100,12 +92,19 @@ pub fn refusal() -> Error {
 
 #[cfg(test)]
 mod tests {
-    use super::parse_mount;
+    use super::{HostMount, is_mappable};
 
     #[test]
-    fn only_a_local_file_system_without_a_mapping_takes_one() {
-        assert_eq!(parse_mount("/dev/vda /my\\040disk ext4 rw,relatime 0 0"), Some(("/my disk".into(), true)));
-        assert_eq!(parse_mount("/dev/vda /home ext4 rw,idmapped 0 0"), Some(("/home".into(), false)));
-        assert_eq!(parse_mount("overlay / overlay rw 0 0"), Some(("/".into(), false)));
+    fn only_local_file_systems_without_a_mapping_take_one() {
+        let mounts = [
+            ("/", "overlay", false),
+            ("/usr", "ext4", false),
+            ("/home", "ext4", true),
+            ("/opt", "xfs", false),
+            ("/opt/shared", "nfs", false),
+        ]
+        .map(|(point, kind, is_id_mapped)| HostMount { point: point.into(), kind: kind.into(), is_id_mapped });
+        let mappable = ["/usr", "/usr/lib", "/etc", "/home", "/opt"].map(|path| is_mappable(&mounts, path.as_ref()));
+        assert_eq!(mappable, [true, true, false, false, false]);
     }
 }

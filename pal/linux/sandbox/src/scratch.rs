@@ -6,10 +6,18 @@ use crate::{Error, Plan};
 use pal_abi::launch::MountKind;
 use rustix::fs::{self, AtFlags, CWD, Dir, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+
+/// How the name of every sandbox's [`Scratch`] starts.
+const PREFIX: &str = "graphene-private-";
+
+/// Whether `name` is that of a [`Scratch`], this sandbox's or another's.
+pub fn is_scratch(name: &OsStr) -> bool {
+    name.as_encoded_bytes().strip_prefix(PREFIX.as_bytes()).is_some_and(|number| number.len() == 16)
+}
 
 /// A directory that only the caller can enter, with one inside for each private mount.
 pub struct Scratch {
@@ -18,7 +26,7 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn create() -> std::result::Result<Self, Error> {
-        let name = format!("graphene-{:016x}", RandomState::new().hash_one(0));
+        let name = format!("{PREFIX}{:016x}", RandomState::new().hash_one(0));
         let create = |parent: &Path| {
             let path = parent.canonicalize().ok()?.join(&name);
             fs::mkdir(&path, Mode::RWXU).ok().map(|()| Self { path })

@@ -12,7 +12,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::*;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The handles that a picoprocess starts with.
 pub struct Roots {
@@ -35,8 +35,9 @@ pub fn copy_tree(path: &Path) -> Result<OwnedFd> {
     open_tree(CWD, path, flags | OpenTreeFlags::AT_SYMLINK_NOFOLLOW)
 }
 
-/// Builds the view, and makes it this process's root. `copies` are those that the launcher made.
-pub fn enter(plan: &Plan, copies: &[Option<OwnedFd>]) -> std::result::Result<Roots, Error> {
+/// Builds the view, and makes it this process's root. `copies` are those that the launcher made, and `procfs` has the
+/// host's paths to cover.
+pub fn enter(plan: &Plan, copies: &[Option<OwnedFd>], procfs: &[PathBuf]) -> std::result::Result<Roots, Error> {
     // Sources are copied first, so that a copy of `/` doesn't take in the view.
     let mut mounts = Vec::new();
     for ((mount, source), copy) in plan.mounts().zip(copies) {
@@ -55,6 +56,12 @@ pub fn enter(plan: &Plan, copies: &[Option<OwnedFd>]) -> std::result::Result<Roo
     for (index, mount) in plan.config.mounts.iter().enumerate() {
         let placed = builder.place(&plan.config.mounts[..index], &mounts, mount);
         placed.to(format_args!("mount {:?} in the sandbox", guest_path(mount)))?;
+        if let (Some(source), Some(root)) = (&plan.sources[index], &mounts[index]) {
+            for point in procfs {
+                let covered = point.strip_prefix(&source.path).map_or(Ok(()), |path| cover_procfs(root, path));
+                covered.to(format_args!("hide the host's procfs at {point:?}"))?;
+            }
+        }
     }
     let is_faithful = builder.is_faithful;
     Ok(Roots { mounts, view: Some(builder.finish().to("enter the sandbox's root")?), is_faithful })
@@ -81,8 +88,33 @@ fn attach(root: &OwnedFd, base: impl AsFd, path: &Path) -> Result<()> {
     move_mount(root, "", base, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH)
 }
 
+/// Puts an empty, read-only directory on top of `point`.
+fn cover(point: OwnedFd) -> Result<()> {
+    attach(&restrict(tmpfs(0o555)?, false, false)?, point, "".as_ref())
+}
+
+fn cover_procfs(base: &OwnedFd, path: &Path) -> Result<()> {
+    match locate_if_reachable(base, path)? {
+        Some(point) if fs::fstatfs(&point)?.f_type == fs::PROC_SUPER_MAGIC => cover(point),
+        _ => Ok(()),
+    }
+}
+
 fn locate(base: impl AsFd, path: &Path) -> Result<OwnedFd> {
     fs::openat2(base, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// `None` where the guest wouldn't get there either.
+pub fn locate_if_reachable(base: impl AsFd, path: &Path) -> Result<Option<OwnedFd>> {
+    match locate(base, path) {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Those that a relative path goes through, the deepest first.
+pub fn directories_above(path: &Path) -> impl Iterator<Item = &Path> {
+    path.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty())
 }
 
 pub fn is_directory(file: impl AsFd) -> Result<bool> {
@@ -99,7 +131,7 @@ pub fn parent_of<'a>(earlier: &[Mount], mount: &'a Mount) -> Option<(usize, &'a 
 
 /// Makes what stands for `mount` at `path`, in a directory of the sandbox's own that no guest has touched yet.
 pub fn make_point(base: BorrowedFd<'_>, path: &Path, mount: &Mount, root: Option<&OwnedFd>) -> Result<()> {
-    let directories: Vec<_> = path.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty()).collect();
+    let directories: Vec<_> = directories_above(path).collect();
     for directory in directories.into_iter().rev() {
         match fs::mkdirat(base, directory, Mode::from(0o755)) {
             Ok(()) | Err(Errno::EXIST) => {}
@@ -160,9 +192,7 @@ impl Builder {
                 return Ok(true);
             }
             // What the guest isn't to see, such as the host's own /proc, is covered.
-            (Ok(point), _, _) if is_directory(&point)? => {
-                attach(&restrict(tmpfs(0o555)?, false, false)?, point, "".as_ref())?
-            }
+            (Ok(point), _, _) if is_directory(&point)? => cover(point)?,
             _ => {}
         }
         self.is_faithful = false;

@@ -88,6 +88,10 @@ pub fn set_times(file: &OwnedFd, accessed: NewTime, modified: NewTime) -> Result
 
 /// The kernel wants a descriptor that can write, so there is no policy to check.
 pub fn resize(file: &OwnedFd, change: Resize) -> Result<Reply> {
+    Ok(Reply::Later(fcntl_dupfd_cloexec(file, 0)?, Box::new(move |file| resize_now(file, change))))
+}
+
+fn resize_now(file: &OwnedFd, change: Resize) -> Result<Reply> {
     let (flags, extent) = match change {
         Resize::To(len) => return fs::ftruncate(file, len).map(Reply::done),
         Resize::Allocate(extent) => (FallocateFlags::empty(), extent),
@@ -106,4 +110,19 @@ pub fn flush_file_system(file: &OwnedFd) -> Result<Reply> {
         result => result,
     };
     Ok(Reply::Later(fcntl_dupfd_cloexec(file, 0)?, Box::new(move |file| flush(file).map(Reply::done))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn space_is_allocated_by_a_helper() {
+        let file = fs::memfd_create(c"file", fs::MemfdFlags::CLOEXEC).unwrap();
+        let reply = resize(&file, Resize::Allocate(pal_abi::Extent { offset: 0, len: 5 }));
+        let Ok(Reply::Later(copy, call)) = reply else { panic!("the monitor did it") };
+        assert_eq!(fs::fstat(&file).unwrap().st_size, 0);
+        assert!(call(&copy).is_ok());
+        assert_eq!(fs::fstat(&file).unwrap().st_size, 5);
+    }
 }

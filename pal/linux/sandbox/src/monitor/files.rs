@@ -80,7 +80,26 @@ fn reopen(file: OwnedFd, reach: Reach, how: Opening) -> Result<Reply> {
         && !only_locates
         && how.access != Access::ReadWrite
         && !how.mode.contains(StreamMode::NONBLOCKING);
-    if waits_for_peer { Ok(Reply::Later(file, Box::new(open))) } else { open(&file) }
+    let may_wait_for_lease =
+        kind == FileType::RegularFile && !only_locates && !how.mode.contains(StreamMode::NONBLOCKING);
+    if may_wait_for_lease && let Some(opened) = open_unless_leased(&file, how)? {
+        Ok(Reply::fd(opened))
+    } else if waits_for_peer || may_wait_for_lease {
+        Ok(Reply::Later(file, Box::new(open)))
+    } else {
+        open(&file)
+    }
+}
+
+/// `None` if a process of the host's must first give up its lease on the file.
+fn open_unless_leased(file: &OwnedFd, how: Opening) -> Result<Option<OwnedFd>> {
+    let (flags, permissions) = how.host_flags();
+    let flags = OFlags::from_bits_retain(flags);
+    match fs::openat(CWD, own_path(file), flags | OFlags::NONBLOCK, Mode::from(permissions)) {
+        Ok(opened) => fs::fcntl_setfl(&opened, flags).map(|()| Some(opened)),
+        Err(Errno::WOULDBLOCK) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 pub fn metadata(policy: &Policy, base: &OwnedFd, path: &[u8]) -> Result<Reply> {
@@ -130,7 +149,7 @@ pub fn remove(policy: &Policy, directory: &OwnedFd, name: &[u8], is_directory: b
 }
 
 pub fn rename(policy: &Policy, old: (&OwnedFd, &[u8]), new: (&OwnedFd, &[u8]), existing: Existing) -> Result<Reply> {
-    if policy.changeable_entry(old.0, single(old.1)?)? != policy.changeable_entry(new.0, single(new.1)?)? {
+    if policy.movable_entry(old.0, single(old.1)?)? != policy.movable_entry(new.0, single(new.1)?)? {
         return Err(Errno::XDEV);
     }
     let flags = match existing {

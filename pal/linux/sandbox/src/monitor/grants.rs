@@ -3,7 +3,7 @@
 use super::policy::{Identity, Reach, identify};
 use crate::Plan;
 use crate::plan::guest_path;
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, is_scratch};
 use pal_abi::launch::MountKind;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -17,12 +17,19 @@ struct Grant {
 
 pub struct Grants {
     mounts: Vec<Grant>,
+    /// Where the host has a procfs.
+    procfs: Vec<PathBuf>,
     /// The kernel's own mount for files in memory, whose paths are made up.
     memory_mount: u64,
 }
 
 impl Grants {
-    pub fn new(plan: &Plan, scratch: &Scratch, file_in_memory: &OwnedFd) -> rustix::io::Result<Self> {
+    pub fn new(
+        plan: &Plan,
+        scratch: &Scratch,
+        procfs: &[PathBuf],
+        file_in_memory: &OwnedFd,
+    ) -> rustix::io::Result<Self> {
         let mounts =
             plan.config.mounts.iter().enumerate().filter(|(_, mount)| !matches!(mount.kind, MountKind::Symlink(_)));
         let mounts = mounts.map(|(index, mount)| Grant {
@@ -30,7 +37,7 @@ impl Grants {
             host: scratch.host_path(plan, index),
             writable: matches!(mount.kind, MountKind::Private { .. } | MountKind::Host { writable: true, .. }),
         });
-        Ok(Self { mounts: mounts.collect(), memory_mount: identify(file_in_memory)?.mount })
+        Ok(Self { mounts: mounts.collect(), procfs: procfs.into(), memory_mount: identify(file_in_memory)?.mount })
     }
 
     pub fn is_in_memory(&self, file: Identity) -> bool {
@@ -40,7 +47,9 @@ impl Grants {
     /// Where the guest would see the host's `path` through a mount, were nothing mounted on top.
     fn translate(&self, mount: usize, path: &Path) -> Option<PathBuf> {
         let grant = &self.mounts[mount];
-        Some(grant.guest.join(path.strip_prefix(grant.host.as_ref()?).ok()?))
+        let rest = path.strip_prefix(grant.host.as_ref()?).ok()?;
+        // No mount leads into the private directories of a sandbox.
+        (!rest.iter().any(is_scratch)).then(|| grant.guest.join(rest))
     }
 
     fn shows(&self, mount: usize, path: &Path) -> bool {
@@ -54,6 +63,9 @@ impl Grants {
         if path.is_relative() {
             return Reach::Writable(None);
         }
+        if path.parent().is_some_and(|parent| self.procfs.iter().any(|point| parent.starts_with(point))) {
+            return Reach::Hidden;
+        }
         let showing = (0..self.mounts.len()).filter(|&mount| self.shows(mount, path));
         match showing.min_by_key(|&mount| !self.mounts[mount].writable) {
             Some(mount) if self.mounts[mount].writable => Reach::Writable(Some(mount)),
@@ -62,9 +74,9 @@ impl Grants {
         }
     }
 
-    /// Whether another mount is at or beneath `path`. Moving that would take it out from under its rule.
+    /// Whether another mount of any sandbox is at or beneath `path`. Moving that would take it out from under its rule.
     pub fn holds_a_mount(&self, mount: usize, path: &Path) -> bool {
-        self.translate(mount, path).is_some_and(|seen| self.mounts.iter().any(|other| other.guest.starts_with(&seen)))
+        self.translate(mount, path).is_none_or(|seen| self.mounts.iter().any(|other| other.guest.starts_with(&seen)))
     }
 }
 
@@ -78,7 +90,7 @@ mod tests {
             host: host.map(Into::into),
             writable,
         };
-        Grants { mounts: mounts.iter().map(grant).collect(), memory_mount: 0 }
+        Grants { mounts: mounts.iter().map(grant).collect(), procfs: Vec::new(), memory_mount: 0 }
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod filter;
 mod grants;
 mod network;
 mod objects;
+mod pinned;
 mod pipes;
 mod policy;
 mod reply;
@@ -17,6 +18,7 @@ mod reply;
 pub use children::{Children, FD_INFO, Nursery};
 pub use grants::Grants;
 pub use network::Network;
+pub use pinned::Pinned;
 pub use policy::{Identity, Inherited, Policy, identify};
 
 use crate::channel::{self, News};

@@ -3,6 +3,7 @@
 //! In namespaces the kernel decides, except for the streams that came from outside. Without them [`Grants`] do.
 
 use super::grants::Grants;
+use super::pinned::Pinned;
 use rustix::fs::{self, AtFlags, CWD, OFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 use std::ffi::{OsStr, OsString};
@@ -21,7 +22,7 @@ pub fn host_path(fd: &OwnedFd) -> Result<PathBuf> {
 }
 
 /// A file, as reached through one mount.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {
     pub mount: u64,
     device: (u32, u32),
@@ -29,7 +30,12 @@ pub struct Identity {
 }
 
 pub fn identify(file: impl AsFd) -> Result<Identity> {
-    let info = fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID)?;
+    identify_entry(file, b"")
+}
+
+pub fn identify_entry(directory: impl AsFd, name: &[u8]) -> Result<Identity> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
+    let info = fs::statx(directory, name, flags, StatxFlags::INO | StatxFlags::MNT_ID)?;
     Ok(Identity { mount: info.stx_mnt_id, device: (info.stx_dev_major, info.stx_dev_minor), inode: info.stx_ino })
 }
 
@@ -75,13 +81,14 @@ impl Reach {
 
 pub struct Policy {
     inherited: Vec<Inherited>,
+    pinned: Pinned,
     grants: Option<Grants>,
     host_servers: Vec<Identity>,
 }
 
 impl Policy {
-    pub fn new(inherited: Vec<Inherited>, grants: Option<Grants>, host_servers: Vec<Identity>) -> Self {
-        Self { inherited, grants, host_servers }
+    pub fn new(inherited: Vec<Inherited>, pinned: Pinned, grants: Option<Grants>, host_servers: Vec<Identity>) -> Self {
+        Self { inherited, pinned, grants, host_servers }
     }
 
     /// Gives `file` back if it is a Unix socket of the host's that the guest may connect to.
@@ -110,7 +117,7 @@ impl Policy {
         self.reach(file)?.for_change().map(|_| file)
     }
 
-    /// If the guest may make, move or remove the entry `name`, gives the mount that it is in.
+    /// If the guest may make or remove the entry `name`, gives the mount that it is in.
     pub fn changeable_entry(&self, directory: &OwnedFd, name: &[u8]) -> Result<Option<usize>> {
         let Some(grants) = &self.grants else { return Ok(None) };
         let directory = host_path(directory)?;
@@ -120,6 +127,12 @@ impl Policy {
         } else {
             Ok(Some(mount))
         }
+    }
+
+    /// The same for either side of a rename, which could also carry a mount away.
+    pub fn movable_entry(&self, directory: &OwnedFd, name: &[u8]) -> Result<Option<usize>> {
+        let mount = self.changeable_entry(directory, name)?;
+        if self.pinned.contains(directory, name)? { Err(Errno::BUSY) } else { Ok(mount) }
     }
 
     /// Whether a path may lead to `file`, leaving aside that it may be an inherited stream.

@@ -4,7 +4,7 @@ use crate::{channel, os};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use serde::Serialize;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 /// What ends a helper whose client has stopped waiting. Picoprocesses block it, so none dies of it.
 pub const WITHDRAWN: i32 = libc::SIGIO;
@@ -43,15 +43,15 @@ impl Reply {
 pub fn send(client: OwnedFd, reply: Result<Reply>) {
     let sent = reply.and_then(|reply| match reply {
         Reply::Now { value, payload, fds } => channel::send(&client, [&value.to_ne_bytes(), &payload], &fds).map(drop),
-        Reply::Later(file, call) => os::fork(libc::SIGCHLD as u32, || help(&client, &file, call)).map(drop),
+        Reply::Later(file, call) => os::fork(libc::SIGCHLD as u32, || help(&client, file, call)).map(drop),
     });
     if let Err(error) = sent {
         let _ = channel::send(&client, [&i64::from(-error.raw_os_error()).to_ne_bytes()], channel::NO_FDS);
     }
 }
 
-fn help(client: &OwnedFd, file: &OwnedFd, call: Slow) {
-    os::finish_with_only(&[client.as_fd(), file.as_fd()], || {
+fn help(client: &OwnedFd, file: OwnedFd, call: Slow) {
+    os::finish_with_only(&[client.as_raw_fd(), file.as_raw_fd()], || {
         let prepared = rustix::process::chdir(super::children::HELPERS_FDS).and_then(|()| {
             os::restore_default_action(WITHDRAWN);
             os::set_signal_mask(!os::only(WITHDRAWN));
@@ -60,7 +60,9 @@ fn help(client: &OwnedFd, file: &OwnedFd, call: Slow) {
         if !has_hung_up(client)
             && let Ok(client) = client.try_clone()
         {
-            send(client, prepared.and_then(|()| call(file)));
+            let reply = prepared.and_then(|()| call(&file));
+            drop(file);
+            send(client, reply);
         }
     })
 }

@@ -4,7 +4,7 @@ use crate::world::{self, GUARDS, Running, World, names, passes};
 use rustix::fs::{major, minor};
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::fs::{self, File, Permissions};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -142,6 +142,51 @@ fn a_read_only_mount_holds_under_a_writable_one() {
     under_each_guard("mounts::read_only_under_writable", |world, command| {
         fs::create_dir_all(world.path("data/a/b")).unwrap();
         passes(command.arg(world.mount("ro", "/data/a/b", "data/a/b")));
+    });
+}
+
+#[test]
+fn a_procfs_is_covered_beneath_a_source_and_refused_as_one() {
+    const UNSHARE: [&str; 5] = ["--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"];
+    if !Command::new("unshare").args(UNSHARE).arg("true").status().is_ok_and(|status| status.success()) {
+        return eprintln!("skipped: this takes user namespaces");
+    }
+    under_each_guard("mounts::procfs_beneath", |world, inner| {
+        fs::create_dir_all(world.path("data/deep/a proc")).unwrap();
+        let mut command = Command::new("unshare");
+        command.args(UNSHARE).args(["sh", "-c", r#"mount -t proc proc "$0" && exec "$@""#]);
+        command.arg(world.path("data/deep/a proc")).arg(inner.get_program()).args(inner.get_args());
+        command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        passes(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()));
+        let (code, log) = Running::start(command.arg(world.mount("ro", "/p", "data/deep/a proc/sys"))).finish();
+        assert!(code == Some(125) && log.contains("is in a procfs"), "{log}");
+    });
+}
+
+#[test]
+fn another_sandboxs_private_directories_are_hidden() {
+    let world = World::new();
+    let _other = Running::start(&mut world.command(world::NO_NAMESPACES, "lifecycle::linger"));
+    let has_private_mount = |name: &String| world.path("tmp").join(name).join("4").exists();
+    assert!(world::eventually(|| names(world.path("tmp")).iter().any(has_private_mount)));
+    let mut command = world.command(world::NO_NAMESPACES, "mounts::others_private_directories");
+    passes(command.arg(world.mount("rw", "/shared", "tmp")).args(names(world.path("tmp"))));
+}
+
+#[test]
+fn a_leased_file_does_not_hold_up_the_monitor() {
+    under_each_guard("requests::leased_file", |world, command| {
+        const HOLD: &str = "import fcntl, signal, sys; signal.signal(signal.SIGIO, signal.SIG_IGN); \
+            file = open(sys.argv[1], 'w'); fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK); print(flush=True); input()";
+        let hear = |process: &mut Running| process.0.stdout.as_mut().unwrap().read(&mut [0]).unwrap();
+        let mut python = Command::new("python3");
+        python.args(["-c", HOLD]).arg(world.path("data/leased")).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut holder = Running::start(&mut python);
+        assert_eq!(hear(&mut holder), 1);
+        let mut guest = Running::start(command);
+        hear(&mut guest);
+        drop(holder);
+        guest.verdict().unwrap();
     });
 }
 
