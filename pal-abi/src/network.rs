@@ -80,6 +80,30 @@ impl fmt::Display for Address {
     }
 }
 
+/// What goes with a datagram. On a read, a host fills in more than the peer only with [`SocketOption::Labels`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label {
+    /// Where it goes, or where it came from.
+    pub peer: Address,
+    /// The address at this end, with no port; unspecified to let the host choose. On a read, its scope is the interface.
+    pub local: Address,
+    /// Its hop limit.
+    pub hops: i32,
+    /// Its traffic class.
+    pub class: i32,
+}
+
+impl Label {
+    /// In place of a number: the stream's own setting, or unknown.
+    pub const UNSET: i32 = -1;
+
+    /// A label with a peer alone.
+    pub const fn to(peer: Address) -> Self {
+        Self { peer, local: Address::any(Family::V6), hops: Self::UNSET, class: Self::UNSET }
+    }
+}
+
 /// What [`Change::Bind`](crate::Change::Bind) and [`Change::Listen`](crate::Change::Listen) give for a loopback
 /// address that only this sandbox can reach. For any other they give 0.
 pub const PRIVATE_ADDRESS: u64 = 1;
@@ -135,6 +159,8 @@ pub enum SocketOption {
     PathMtuV4,
     /// The same for IPv6.
     PathMtuV6,
+    /// Switch: fill in the whole [`Label`] of each datagram that arrives.
+    Labels,
     /// Switch: send small writes at once.
     NoDelay,
     /// Switch: send only full segments.

@@ -1,6 +1,6 @@
 //! Naming, opening, reading and writing streams.
 
-use crate::{Address, Bytes, Clock, Deadline, Family, Handle, Protocol, Readiness};
+use crate::{Bytes, Clock, Deadline, Family, Handle, Label, Protocol, Readiness};
 use bitflags::bitflags;
 use core::cell::Cell;
 use serde::{Deserialize, Serialize};
@@ -255,20 +255,20 @@ pub struct Transfer<'a> {
     pub flags: TransferFlags,
     /// When a read of a [`Device::ReadinessSet`] stops waiting. Other streams take no notice.
     pub deadline: Deadline,
-    /// For UDP: where a write goes, or the place for the source of a read. Such a write waits for no room. A server can
+    /// For UDP: the label of a write, or the place for that of a read. Such a write waits for no room. A server can
     /// answer only those peers whose address it has read.
-    pub peer: Option<&'a Cell<Address>>,
+    pub label: Option<&'a Cell<Label>>,
 }
 
 impl Transfer<'_> {
     /// The next bytes of a stream.
     pub const fn next(flags: TransferFlags) -> Self {
-        Self { position: Position::Next, flags, deadline: Deadline::NEVER, peer: None }
+        Self { position: Position::Next, flags, deadline: Deadline::NEVER, label: None }
     }
 
     /// The bytes at `offset` of a file.
     pub const fn at(offset: u64) -> Self {
-        Self { position: Position::At(offset), flags: TransferFlags::empty(), deadline: Deadline::NEVER, peer: None }
+        Self { position: Position::At(offset), flags: TransferFlags::empty(), deadline: Deadline::NEVER, label: None }
     }
 }
 

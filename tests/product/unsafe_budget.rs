@@ -12,7 +12,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("loader", 11),
     ("pal-abi", 23),
     ("pal/conformance", 32),
-    ("pal/linux/common", 18),
+    ("pal/linux/common", 20),
     ("pal/linux/hostile", 3),
     ("pal/linux/picoprocess", 161),
     ("pal/linux/sandbox", 25),

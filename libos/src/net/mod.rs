@@ -76,6 +76,14 @@ pub struct Identity {
 pub struct Control {
     pub files: Vec<Arc<File>>,
     pub sender: Option<Identity>,
+    pub notes: Vec<Note>,
+}
+
+/// A control message of a protocol's own.
+pub struct Note {
+    pub level: u32,
+    pub kind: u32,
+    pub value: Vec<u8>,
 }
 
 /// What came with the bytes that were received.

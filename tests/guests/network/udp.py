@@ -37,6 +37,13 @@ def exchange(family, host):
         os._exit(0)
     client.send(b"echo")
     print(client.recvfrom(9) == (b"ECHO", address), client.getpeername() == address, os.wait()[1])
+    # The local address, the hop limit and the traffic class: first the switches, then the messages.
+    level, switches, kinds = (IPPROTO_IP, (8, 12, 13), (2, 1)) if family == AF_INET else (41, (49, 51, 66), (52, 67))
+    for switch in switches:
+        server.setsockopt(level, switch, 1)
+    client.sendmsg([b"labelled"], [(level, kind, (8).to_bytes(4, "little")) for kind in kinds])
+    data, notes, flags, _ = server.recvmsg(9, 200)
+    print(data, notes, flags, server.sendmsg([b"back"], notes[:1], 0, peer), client.recv(9))
     server.close()
     client.send(b"x")
     select.select([client], [], [], 20)

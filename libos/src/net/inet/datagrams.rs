@@ -1,6 +1,6 @@
 //! Sending and receiving on a UDP socket.
 
-use super::{InetSocket, address};
+use super::{InetSocket, address, label};
 use crate::errno::{Errno, Result, ensure};
 use crate::guest::{Sinks, Sources};
 use crate::host::pal;
@@ -10,19 +10,28 @@ use crate::task::Task;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use linux_raw_sys::net::AF_UNSPEC;
-use pal_abi::{Address, Family, Sink, Source, Transfer, TransferFlags};
+use pal_abi::{Address, Family, Label, Sink, Source, Transfer, TransferFlags};
 
 /// What fits an IPv4 packet beside its headers.
 const MAX_HELD: usize = 65507;
 
-/// The start of a datagram, and its destination unless that is the socket's peer.
-pub type Held = (Vec<u8>, Option<Address>);
+/// The start of a datagram, and its label unless it goes plainly to the socket's peer.
+pub type Held = (Vec<u8>, Option<Label>);
 
 impl InetSocket {
     #[inline]
-    pub(super) fn send_datagram(&self, task: &Task, Outgoing { data, to, flags, .. }: Outgoing<'_>) -> Result<usize> {
+    pub(super) fn send_datagram(
+        &self,
+        task: &Task,
+        Outgoing { data, to, control, flags }: Outgoing<'_>,
+    ) -> Result<usize> {
         ensure!(!flags.contains(MessageFlags::MSG_OOB), EOPNOTSUPP);
         let to = if to.is_empty() { None } else { self.destination(to)? };
+        let to = match to {
+            None if control.notes.is_empty() => None,
+            None => Some(label::parse(self.peer().map_err(|_| Errno::EDESTADDRREQ)?, &control.notes)?),
+            Some(to) => Some(label::parse(to, &control.notes)?),
+        };
         let (held, holds) = (self.held.lock().take(), flags.contains(MessageFlags::MSG_MORE));
         if held.is_none() && !holds {
             return self.post(task, data, to, flags);
@@ -58,7 +67,7 @@ impl InetSocket {
     }
 
     #[inline]
-    fn post(&self, task: &Task, data: &[Source<'_>], to: Option<Address>, flags: MessageFlags) -> Result<usize> {
+    fn post(&self, task: &Task, data: &[Source<'_>], to: Option<Label>, flags: MessageFlags) -> Result<usize> {
         let blocking = Blocking::to_send(task, self, flags);
         let write = |how: &Transfer| pal().stream_write(&self.stream, how, data.into());
         let Some(to) = to else {
@@ -67,9 +76,9 @@ impl InetSocket {
             let call = |how: &Transfer| if data.total() == 0 { empty(how) } else { write(how) };
             return blocking.transfer(&self.stream, TransferFlags::empty(), call);
         };
-        self.toward(to, |to| {
-            let peer = Cell::new(to);
-            let how = Transfer { peer: Some(&peer), ..Transfer::next(TransferFlags::NO_WAIT) };
+        self.toward(to.peer, |peer| {
+            let label = Cell::new(Label { peer, ..to });
+            let how = Transfer { label: Some(&label), ..Transfer::next(TransferFlags::NO_WAIT) };
             blocking.retry(&self.stream, || Ok(write(&how)?))
         })
     }
@@ -86,16 +95,17 @@ impl InetSocket {
         let mut options = flags.to_host(MessageFlags::MSG_PEEK, TransferFlags::PEEK);
         options.set(TransferFlags::WHOLE_LENGTH, whole || room == 0 || details.is_some());
         // A socket with a peer hears only that one, and reads without the host's help.
-        let known = details.as_ref().map(|_| self.peer().ok());
-        let from = Cell::new(known.flatten().unwrap_or_default());
-        let peer = (known == Some(None)).then_some(&from);
+        let known = details.as_ref().map(|_| self.peer().ok().filter(|_| !self.wants_labels()));
+        let from = Cell::new(Label::to(known.flatten().unwrap_or_default()));
+        let label = (known == Some(None)).then_some(&from);
         let len = Blocking::to_receive(task, self, flags).transfer(&self.stream, options, |how| {
-            pal().stream_read(&self.stream, &Transfer { peer, ..*how }, to.into())
+            pal().stream_read(&self.stream, &Transfer { label, ..*how }, to.into())
         })?;
         if let Some(details) = details {
             // After a shutdown, nothing comes from nobody.
-            if from.get() != Address::default() {
-                details.from = address::encode(self.family, &self.as_guest_knows(from.get()));
+            if from.get().peer != Address::default() {
+                details.from = address::encode(self.family, &self.as_guest_knows(from.get().peer));
+                details.control.notes = if self.wants_labels() { self.notes_on(&from.get()) } else { Vec::new() };
             }
             details.flags.set(MessageFlags::MSG_TRUNC, len > room);
         }

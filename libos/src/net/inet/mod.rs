@@ -5,6 +5,7 @@
 mod address;
 mod bytes;
 mod datagrams;
+mod label;
 mod options;
 
 use super::blocking::Blocking;
@@ -42,7 +43,7 @@ pub struct InetSocket {
     name_server: Mutex<Option<Address>>,
 }
 
-saved_by_serde!(Protocol, Family, Address);
+saved_by_serde!(Protocol, Family, Address, pal_abi::Label);
 saved_fields!(InetSocket { protocol, family, stream, options, held, server, name_server });
 
 fn protocol_number(protocol: Protocol) -> u32 {

@@ -9,8 +9,8 @@ use linux_raw_sys::net::*;
 use pal_abi::{Change, Family, Protocol, Query, SocketOption};
 use zerocopy::IntoBytes;
 
-const IP: u32 = IPPROTO_IP as u32;
-const IPV6: u32 = IPPROTO_IPV6 as u32;
+pub const IP: u32 = IPPROTO_IP as u32;
+pub const IPV6: u32 = IPPROTO_IPV6 as u32;
 const TCP: u32 = IPPROTO_TCP as u32;
 const UDP: u32 = IPPROTO_UDP as u32;
 
@@ -60,14 +60,32 @@ pub fn is_hosts(name: u32) -> bool {
     name == SO_LINGER || hosts(SOL_SOCKET, name).is_some()
 }
 
-/// Switches that are kept and have no effect, by their bit in [`Setting::FamilySwitches`]. Resolvers and runtimes
-/// give up if they can't set them.
+/// Switches that ask for a part of each datagram's label.
+const LABEL_SWITCHES: [(u32, u32); 6] = [
+    (IP, IP_PKTINFO),
+    (IP, IP_RECVTTL),
+    (IP, IP_RECVTOS),
+    (IPV6, IPV6_RECVPKTINFO),
+    (IPV6, IPV6_RECVHOPLIMIT),
+    (IPV6, IPV6_RECVTCLASS),
+];
+/// Switches that have no effect. Resolvers and runtimes give up if they can't set them.
+const IDLE_SWITCHES: [(u32, u32); 3] = [(IP, IP_RECVERR), (IPV6, IPV6_RECVERR), (IP, IP_BIND_ADDRESS_NO_PORT)];
+
+/// The bit of one of those in [`Setting::FamilySwitches`].
 fn kept(level: u32, name: u32) -> Option<u64> {
-    let names = [(IP, IP_RECVERR), (IPV6, IPV6_RECVERR), (IP, IP_BIND_ADDRESS_NO_PORT)];
-    names.iter().position(|kept| *kept == (level, name)).map(|index| 1 << index)
+    LABEL_SWITCHES.iter().chain(&IDLE_SWITCHES).position(|kept| *kept == (level, name)).map(|index| 1 << index)
 }
 
 impl InetSocket {
+    pub(super) fn is_kept_on(&self, level: u32, name: u32) -> bool {
+        kept(level, name).is_some_and(|bit| self.options.get(Setting::FamilySwitches) & bit != 0)
+    }
+
+    pub(super) fn wants_labels(&self) -> bool {
+        self.options.get(Setting::FamilySwitches) & ((1 << LABEL_SWITCHES.len()) - 1) != 0
+    }
+
     fn has_level(&self, level: u32) -> bool {
         match level {
             IPV6 => self.family == Family::V6,
@@ -128,6 +146,6 @@ impl InetSocket {
         }
         let (bit, switches) = (kept(level, name).ok_or(Errno::ENOPROTOOPT)?, self.options.get(Setting::FamilySwitches));
         self.options.set(Setting::FamilySwitches, if integer()? == 0 { switches & !bit } else { switches | bit });
-        Ok(())
+        if self.wants_labels() && self.protocol == Protocol::Udp { set(SocketOption::Labels, 1) } else { Ok(()) }
     }
 }

@@ -3,7 +3,7 @@
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{Fd, File};
 use crate::guest::GuestPtr;
-use crate::net::{Control, Identity, MAX_CONTROL, MessageFlags};
+use crate::net::{Control, Identity, MAX_CONTROL, MessageFlags, Note};
 use crate::task::{Ids, Task};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -45,7 +45,7 @@ pub fn read_control(task: &Task, address: GuestPtr<u8>, len: usize) -> Result<Co
                 control.sender = Some(check_claim(task, claimed)?);
             }
             (SOL_SOCKET, _) => return Err(Errno::EINVAL),
-            _ => {}
+            (level, kind) => control.notes.push(Note { level, kind, value: data.into() }),
         }
         rest = rest.get(header.len.next_multiple_of(ALIGNMENT)..).unwrap_or_default();
     }
@@ -80,8 +80,11 @@ impl ControlBuffer {
     }
 
     pub fn deliver(&mut self, task: &Task, control: Control, flags: MessageFlags) {
+        for Note { level, kind, value } in &control.notes {
+            self.is_truncated |= self.push(*level, *kind, value).is_err();
+        }
         if let Some(sender) = control.sender {
-            self.is_truncated |= self.push(SCM_CREDENTIALS, sender.as_bytes()).is_err();
+            self.is_truncated |= self.push(SOL_SOCKET, SCM_CREDENTIALS, sender.as_bytes()).is_err();
         }
         if !control.files.is_empty() {
             self.install(task, control.files, flags.contains(MessageFlags::MSG_CMSG_CLOEXEC));
@@ -93,7 +96,7 @@ impl ControlBuffer {
         let fitting = (self.room - self.used).saturating_sub(HEADER) / size_of::<i32>();
         let slots: Vec<_> = files.iter().take(fitting).map_while(|_| task.reserve_fd(0).ok()).collect();
         let numbers: Vec<_> = slots.iter().map(|slot| slot.fd().0).collect();
-        let is_told = !slots.is_empty() && self.push(SCM_RIGHTS, numbers.as_bytes()).is_ok();
+        let is_told = !slots.is_empty() && self.push(SOL_SOCKET, SCM_RIGHTS, numbers.as_bytes()).is_ok();
         self.is_truncated |= !is_told || slots.len() < files.len();
         for (slot, file) in slots.into_iter().zip(files).filter(|_| is_told) {
             slot.install(file, close_on_exec);
@@ -101,11 +104,11 @@ impl ControlBuffer {
     }
 
     /// Writes as much of a message as fits.
-    fn push(&mut self, kind: u32, data: &[u8]) -> Result<()> {
+    fn push(&mut self, level: u32, kind: u32, data: &[u8]) -> Result<()> {
         let room = self.room - self.used;
         let len = data.len().min(room.checked_sub(HEADER).ok_or(Errno::ENOBUFS)?);
         self.is_truncated |= len < data.len();
-        let header = Header { len: HEADER + len, level: SOL_SOCKET, kind };
+        let header = Header { len: HEADER + len, level, kind };
         self.address.at(self.used).write_array(&[header.as_bytes(), &data[..len]].concat())?;
         self.used += room.min(header.len.next_multiple_of(ALIGNMENT));
         Ok(())

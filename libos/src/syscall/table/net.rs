@@ -16,10 +16,16 @@ pub const CALLS: &[Call] = calls![
     connection::getpeername,
     options::getsockopt,
     options::setsockopt = "no filters, time stamps, multicast groups or SO_PEEK_OFF; SO_LINGER never waits; IP_RECVERR has no effect; after fork, a time-out or a Unix socket's option changes in one process only",
-    transfer::sendto = "MSG_OOB on TCP only; no IP control messages",
-    transfer::recvfrom = "MSG_OOB on TCP only; no IP control messages",
-    transfer::sendmsg = "MSG_OOB on TCP only; no IP control messages",
-    transfer::recvmsg = "MSG_OOB on TCP only; no IP control messages",
-    transfer::sendmmsg = "MSG_OOB on TCP only; no IP control messages",
-    transfer::recvmmsg = "MSG_OOB on TCP only; no IP control messages",
+    transfer::sendto =
+        "MSG_OOB on TCP only; of the IP control messages, only the local address, hop limit and traffic class",
+    transfer::recvfrom =
+        "MSG_OOB on TCP only; of the IP control messages, only the local address, hop limit and traffic class",
+    transfer::sendmsg =
+        "MSG_OOB on TCP only; of the IP control messages, only the local address, hop limit and traffic class",
+    transfer::recvmsg =
+        "MSG_OOB on TCP only; of the IP control messages, only the local address, hop limit and traffic class",
+    transfer::sendmmsg =
+        "MSG_OOB on TCP only; of the IP control messages, only the local address, hop limit and traffic class",
+    transfer::recvmmsg =
+        "MSG_OOB on TCP only; of the IP control messages, only the local address, hop limit and traffic class",
 ];

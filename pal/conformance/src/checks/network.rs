@@ -75,11 +75,13 @@ pub fn connections() {
 
 pub fn datagrams() {
     let ((server, address), client) = (bound(Protocol::Udp), stream(Protocol::Udp));
-    let place = Cell::new(address);
-    let addressed = Transfer { peer: Some(&place), ..PLAIN };
+    let place = Cell::new(Label { hops: 7, ..Label::to(address) });
+    let addressed = Transfer { label: Some(&place), ..PLAIN };
+    change(&server, Change::Option(SocketOption::Labels, 1)).or_fail();
     assert_eq!(write_with(&client, &addressed, b"question"), Ok(8));
     assert_eq!(read_with(&server, &addressed, 5).or_fail(), b"quest");
-    assert_eq!((place.get().ip(), place.get().port), (LOOPBACK.ip(), own(&client).port));
+    let Label { peer: source, local, hops, .. } = place.get();
+    assert_eq!((source.ip(), source.port, local.ip(), hops), (LOOPBACK.ip(), own(&client).port, LOOPBACK.ip(), 7));
     write_with(&server, &addressed, b"answer").or_fail();
     assert_eq!(read(&client).or_fail(), b"answer");
 

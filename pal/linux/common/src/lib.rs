@@ -4,6 +4,7 @@
 
 pub mod allowed;
 pub mod boot;
+pub mod datagram;
 pub mod files;
 pub mod filter;
 pub mod message;

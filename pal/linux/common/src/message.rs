@@ -14,13 +14,13 @@ pub const MAX_FDS: usize = 253;
 /// `struct msghdr`. A [`Source`] or [`Sink`] has the layout of an `iovec`.
 #[repr(C)]
 #[derive(Default)]
-struct Header {
-    name: [usize; 2],
-    buffers: usize,
-    buffer_count: usize,
-    control: usize,
-    control_len: usize,
-    flags: u32,
+pub(crate) struct Header {
+    pub name: [usize; 2],
+    pub buffers: usize,
+    pub buffer_count: usize,
+    pub control: usize,
+    pub control_len: usize,
+    pub flags: u32,
 }
 
 /// Descriptors, laid out as a control message.

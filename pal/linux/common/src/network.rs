@@ -38,6 +38,7 @@ pub fn option_name(option: SocketOption) -> (u32, u32) {
         FragmentsV6 => (LEVEL_IPV6, IPV6_MTU_DISCOVER),
         PathMtuV4 => (LEVEL_IP, IP_MTU),
         PathMtuV6 => (LEVEL_IPV6, IPV6_MTU),
+        Labels => (LEVEL_IP, IP_PKTINFO),
         NoDelay => (LEVEL_TCP, TCP_NODELAY),
         Cork => (LEVEL_TCP, TCP_CORK),
         QuickAcknowledge => (LEVEL_TCP, TCP_QUICKACK),
@@ -110,6 +111,11 @@ impl From<Address> for RawAddress {
 }
 
 impl RawAddress {
+    /// For a socket of IPv4, which can't take the other form.
+    pub fn v4(ip: Ipv4Addr, port: u16) -> Self {
+        Self { family: AF_INET as u16, port: port.to_be_bytes(), v4: ip.octets(), ..Self::default() }
+    }
+
     /// `None` if it is of another family.
     pub fn parse(&self) -> Option<Address> {
         let port = u16::from_be_bytes(self.port);

@@ -6,7 +6,7 @@
 //! which is a result or a negated errno, and then its payload and descriptors.
 
 use crate::files::Opening;
-use pal_abi::{Address, Family, Protocol, SocketOption};
+use pal_abi::{Address, Family, Label, Protocol, SocketOption};
 use pal_abi::{Clock, CpuSet, Existing, FileEvents, NewTime, PipeKind, Resize};
 use serde::{Deserialize, Serialize};
 
@@ -107,8 +107,8 @@ pub enum Network {
     Refresh(u16),
     Disconnect,
     /// Sends the payload.
-    SendTo(Address),
-    /// Takes the next datagram, or peeks (true). Gives its length, and its source's `RawAddress` before its bytes.
+    SendTo(Label),
+    /// Takes the next datagram, or peeks (true). Gives its length, and its `RawLabel` before its bytes.
     ReceiveFrom(bool),
     /// Gives an `Address`.
     OwnAddress,

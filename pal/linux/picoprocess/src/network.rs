@@ -3,7 +3,8 @@
 use crate::handle;
 use crate::{interruptible, monitor};
 use core::cell::Cell;
-use linux_common::network::{self, RawAddress, private};
+use linux_common::datagram::RawLabel;
+use linux_common::network::{self, private};
 use linux_common::protocol::{MAX_DATAGRAM, Network, Request};
 use linux_common::sys::{self, Errno, Fd, Owned, PREEMPTED};
 use linux_common::{arguments, message, syscall};
@@ -90,20 +91,20 @@ pub fn accept(server: Fd) -> Result<Option<Handle>> {
     }
 }
 
-pub fn send_to(socket: Fd, to: Address, buffers: &[Source<'_>]) -> Result<usize> {
+pub fn send_to(socket: Fd, label: Label, buffers: &[Source<'_>]) -> Result<usize> {
     if buffers.iter().fold(0, |sum: usize, buffer| sum.saturating_add(buffer.parts().1)) > MAX_DATAGRAM {
         return Err(Error::TooLarge);
     }
-    let request = Request::Network(Network::SendTo(to));
+    let request = Request::Network(Network::SendTo(label));
     let send = || Ok(monitor::send(&request, &[socket], buffers)?.wait(false, &mut [])?.value);
-    with_fresh_names(socket, to, send).map(|len| len as usize)
+    with_fresh_names(socket, label.peer, send).map(|len| len as usize)
 }
 
 /// The monitor takes the datagram, since it must see who wrote before it lets a reply through.
-pub fn receive_from(socket: Fd, how: &Transfer, from: &Cell<Address>, buffers: &[Sink<'_>]) -> Result<usize> {
+pub fn receive_from(socket: Fd, how: &Transfer, label: &Cell<Label>, buffers: &[Sink<'_>]) -> Result<usize> {
     let (flags, interruptible) = crate::transfer::receive_flags(how);
     let peeks = how.flags.contains(TransferFlags::PEEK);
-    let mut source = RawAddress::default();
+    let mut source = RawLabel::default();
     let len = loop {
         // This waits as the socket's mode says, and reports its errors.
         // SAFETY: the closure makes the call that it is given, which has no buffer to fill.
@@ -117,12 +118,13 @@ pub fn receive_from(socket: Fd, how: &Transfer, from: &Cell<Address>, buffers: &
             result => break result?,
         }
     };
-    from.set(private::in_guest(source.parse().ok_or(Error::BadHandle)?));
+    let [peer, local] = [source.peer, source.local].map(|address| address.parse().unwrap_or_default());
+    label.set(Label { peer, local, hops: source.hops, class: source.class });
     let room = buffers.iter().fold(0, |sum: usize, buffer| sum.saturating_add(buffer.parts().1));
     Ok(if how.flags.contains(TransferFlags::WHOLE_LENGTH) { len } else { len.min(room) })
 }
 
-fn take(socket: Fd, peeks: bool, source: &mut RawAddress, buffers: &[Sink<'_>]) -> sys::Result<usize> {
+fn take(socket: Fd, peeks: bool, source: &mut RawLabel, buffers: &[Sink<'_>]) -> sys::Result<usize> {
     let pending = monitor::send(&Request::Network(Network::ReceiveFrom(peeks)), &[socket], &[])?;
     Ok(pending.wait_scattering(source.as_mut_bytes(), buffers)? as usize)
 }

@@ -20,7 +20,7 @@ fn is_interruptible(how: &Transfer) -> bool {
 /// The host call for a transfer with one buffer and no options, which is nearly every one.
 #[inline(always)]
 fn simple(stream: &Handle, how: &Transfer, (address, len): (usize, usize), calls: [u32; 2]) -> Option<Result<usize>> {
-    if !handle::is(stream, Kind::Stream) || !TransferFlags::INTERRUPTIBLE.contains(how.flags) || how.peer.is_some() {
+    if !handle::is(stream, Kind::Stream) || !TransferFlags::INTERRUPTIBLE.contains(how.flags) || how.label.is_some() {
         return None;
     }
     let (number, offset) = match how.position {
@@ -64,7 +64,7 @@ fn read_any(stream: &Handle, how: &Transfer, buffers: &[Sink<'_>]) -> Result<usi
     if handle::is(stream, Kind::ReadinessSet) {
         return wait::read_set(fd, buffers, &Wait { deadline: how.deadline, interruptible });
     }
-    if let Some(from) = how.peer {
+    if let Some(from) = how.label {
         return network::receive_from(fd, how, from, buffers);
     }
     if how.flags.contains(TransferFlags::ENTRIES) {
@@ -111,7 +111,7 @@ fn write_any(stream: &Handle, how: &Transfer, buffers: &[Source<'_>]) -> Result<
         // SAFETY: sources have the layout of `iovec`s, and the kernel only reads.
         unsafe { interruptible::call(interruptible, __NR_pwritev2, arguments) }.map_err(Error::from)
     };
-    if let Some(to) = how.peer {
+    if let Some(to) = how.label {
         return network::send_to(fd, to.get(), buffers);
     }
     let option = |ours, hosts| if how.flags.contains(ours) { hosts } else { 0 };

@@ -1,15 +1,17 @@
 //! UDP: whom a socket may write to, and whom it hears.
 
 use super::bound::Exposure;
-use super::socket::{self, Socket};
+use super::socket::Socket;
 use super::{Network, Route, filter};
 use crate::monitor::reply::Reply;
+use crate::os::lift;
+use linux_common::datagram::{self, RawLabel};
 use linux_common::network::{RawAddress, private};
-use linux_common::protocol::MAX_DATAGRAM;
-use pal_abi::{Address, Protocol};
+use pal_abi::{Address, Label, Protocol};
 use rustix::io::{Errno, Result};
-use rustix::net::{self, RecvFlags, SendFlags};
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use zerocopy::IntoBytes;
 
 /// The most peers that a socket hears without a listen rule. Their filter fits the least `optmem_max`.
@@ -81,14 +83,23 @@ impl Network {
         socket.wear((route != Route::Host).then_some(&self.loopback.badge))
     }
 
-    pub(super) fn send_to(&mut self, socket: &Socket<'_>, to: Address, data: &[u8]) -> Result<Reply> {
+    pub(super) fn send_to(&mut self, socket: &Socket<'_>, label: Label, data: &[u8]) -> Result<Reply> {
+        let to = label.peer.as_destination();
         let route = self.route(socket, &to)?;
-        let to = socket.encode(&self.introduce(socket, to, route)?)?;
+        let peer = self.introduce(socket, to, route)?;
+        // Only a socket at every address can choose among them.
+        let may_choose =
+            route == Route::Host && socket.address()?.ip().is_unspecified() && !private::is_in_range(&label.local);
+        let label = Label { peer, local: if may_choose { label.local } else { Address::default() }, ..label };
+        let name = match socket.encode(&peer)? {
+            SocketAddr::V4(v4) => RawAddress::v4(*v4.ip(), v4.port()),
+            SocketAddr::V6(_) => peer.into(),
+        };
         let (usual, needed) = (socket.badge(), (route != Route::Host).then_some(self.loopback.badge));
         if needed != usual {
             socket.wear(needed.as_ref())?;
         }
-        let sent = net::sendto(socket.fd, data, SendFlags::DONTWAIT | SendFlags::NOSIGNAL, &to);
+        let sent = lift(datagram::send(socket.fd.as_raw_fd(), data, name.as_bytes(), &label));
         if needed != usual {
             socket.wear(usual.as_ref())?;
         }
@@ -96,16 +107,14 @@ impl Network {
     }
 
     pub(super) fn receive_from(&mut self, socket: &Socket<'_>, peeks: bool) -> Result<Reply> {
-        let mut payload = Vec::with_capacity(size_of::<RawAddress>() + MAX_DATAGRAM);
-        payload.resize(size_of::<RawAddress>(), 0);
-        let flags = RecvFlags::DONTWAIT | if peeks { RecvFlags::PEEK } else { RecvFlags::empty() };
-        let (len, _, from) = net::recvfrom(socket.fd, rustix::buffer::spare_capacity(&mut payload), flags)?;
+        let (len, label) = lift(datagram::receive(socket.fd.as_raw_fd(), &mut self.datagram, peeks))?;
         // A socket that has been shut down gives nothing, from nobody.
-        let from = from.map(socket::parse).transpose()?.unwrap_or_default();
-        if from.port != 0 && self.rules.lets_listen(Protocol::Udp, &socket.address()?) {
-            self.heard.add(socket.id()?, from);
+        if label.peer.port != 0 && self.rules.lets_listen(Protocol::Udp, &socket.address()?) {
+            self.heard.add(socket.id()?, label.peer);
         }
-        payload[..size_of::<RawAddress>()].copy_from_slice(RawAddress::from(from).as_bytes());
-        Ok(Reply::Now { value: len as u64, payload, fds: Vec::new() })
+        let local = Address { scope: label.local.scope, port: 0, ..private::in_guest(label.local) };
+        let (peer, local) = (private::in_guest(label.peer).into(), local.into());
+        let raw = RawLabel { peer, local, hops: label.hops, class: label.class };
+        Ok(Reply::Now { value: len as u64, payload: [raw.as_bytes(), &self.datagram[..len]].concat(), fds: Vec::new() })
     }
 }

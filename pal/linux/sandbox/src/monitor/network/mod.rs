@@ -13,7 +13,7 @@ use super::reply::Reply;
 use crate::{Plan, Rules};
 use bound::{Exposure, Table};
 use linux_common::network::private;
-use linux_common::protocol::Network as Request;
+use linux_common::protocol::{MAX_DATAGRAM, Network as Request};
 use loopback::Loopback;
 use names::Names;
 use pal_abi::{Address, Family, NAME_SERVER, PRIVATE_ADDRESS, Protocol, TcpState};
@@ -29,6 +29,8 @@ pub struct Network {
     own: Table,
     names: Names,
     heard: datagrams::Heard,
+    /// Room for one that is being received.
+    datagram: Vec<u8>,
 }
 
 /// Where a destination leads.
@@ -75,6 +77,7 @@ impl Network {
             loopback: Loopback::new(random)?,
             own,
             heard: Default::default(),
+            datagram: vec![0; MAX_DATAGRAM],
         })
     }
 
@@ -87,7 +90,7 @@ impl Network {
             (Request::Connect(to), Protocol::Udp) => self.aim(socket, to.as_destination()).map(Reply::done),
             (Request::Refresh(port), protocol) => self.names.refresh(protocol, port),
             (Request::Disconnect, _) => self.disconnect(socket).map(Reply::done),
-            (Request::SendTo(to), Protocol::Udp) => self.send_to(socket, to.as_destination(), payload),
+            (Request::SendTo(label), Protocol::Udp) => self.send_to(socket, label, payload),
             (Request::ReceiveFrom(peeks), Protocol::Udp) => self.receive_from(socket, peeks),
             (Request::OwnAddress, _) => Reply::encoded(&own_address(socket)?),
             (Request::Option(option), _) => socket.option(option).map(|value| Reply::value((value as u32).into())),

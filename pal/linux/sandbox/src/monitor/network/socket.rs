@@ -1,6 +1,7 @@
 //! A guest's TCP or UDP socket, as the monitor handles it. Addresses here are the host's.
 
 use crate::os::lift;
+use linux_common::datagram::LABEL_SWITCHES;
 use linux_common::network::{self, LEVEL_IP, private::Badge};
 use linux_raw_sys::net::{IP_OPTIONS, SO_ATTACH_FILTER, SOL_SOCKET};
 use pal_abi::{Address, Family, Protocol, SocketOption, TcpState};
@@ -25,7 +26,7 @@ pub fn create(protocol: Protocol, family: Family) -> Result<OwnedFd> {
     net::socket_with(family, kind, SocketFlags::CLOEXEC, None)
 }
 
-pub fn parse(address: SocketAddrAny) -> Result<Address> {
+fn parse(address: SocketAddrAny) -> Result<Address> {
     Ok(match SocketAddr::try_from(address)? {
         SocketAddr::V6(v6) => Address { scope: v6.scope_id(), ..Address::new((*v6.ip()).into(), v6.port()) },
         v4 => Address::new(v4.ip(), v4.port()),
@@ -128,6 +129,10 @@ impl<'a> Socket<'a> {
     }
 
     pub fn set_option(&self, option: SocketOption, value: i32) -> Result<()> {
+        if option == SocketOption::Labels {
+            let switches = LABEL_SWITCHES.iter().filter(|(level, _)| *level == LEVEL_IP || self.family == Family::V6);
+            return switches.into_iter().try_for_each(|switch| self.set(*switch, value.as_bytes()));
+        }
         // The linger time is always 0. Any other would hold up the monitor, if it closed the socket last.
         let len = if option == SocketOption::ResetOnClose { 2 } else { 1 };
         self.set(network::option_name(option), [value, 0][..len].as_bytes())
