@@ -3,7 +3,7 @@
 use super::listing::{self, Entry};
 use super::node::{Link, Node};
 use super::tree::tree;
-use super::{Location, Mount, cache, host_file, ownership, path};
+use super::{Location, Mount, cache, host_file, ownership, path, widening};
 use crate::errno::{Errno, Result};
 use crate::file::{File, OpenFlags};
 use crate::guest::PATH_MAX;
@@ -14,7 +14,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Deref;
 use once_cell::race::OnceBox;
-use pal_abi::{Access, Change, Create, FileKind, FileOpen, Handle, Metadata, Place, Query, Resolve, StreamMode, Uri};
+use pal_abi::{Access, Create, FileKind, FileOpen, Handle, Metadata, Place, Query, Resolve, StreamMode, Uri};
 
 /// A handle that several nodes and open files use.
 #[derive(Clone)]
@@ -181,24 +181,9 @@ impl HostNode {
         self.seen.user == host::start().host_user
     }
 
-    /// Makes a call that the guest's user is entitled to. The host knows only the sandbox's user, and so may refuse
-    /// the guest's root a file whose mode shuts out its owner. Then the mode is widened for the length of the call.
-    pub fn insist<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
-        let refusal = match call() {
-            Err(Errno::EACCES) if self.is_ours() => Err(Errno::EACCES),
-            outcome => return outcome,
-        };
-        let stream = self.stream()?;
-        let Metadata { permissions, kind, .. } = metadata_of_stream(&stream)?;
-        let widened = permissions | if kind == FileKind::Directory { 0o700 } else { 0o600 };
-        // The host wouldn't put set-ID bits back.
-        let can_widen = widened != permissions && permissions & ownership::SET_ID == 0;
-        if !can_widen || host::change(&stream, &Change::Permissions(widened)).is_err() {
-            return refusal;
-        }
-        let outcome = call();
-        host::change(&stream, &Change::Permissions(permissions))?;
-        outcome
+    /// Makes a call that the guest's user is entitled to, whatever this file's mode is on the host.
+    pub fn insist<T>(&self, call: impl FnMut() -> Result<T>) -> Result<T> {
+        widening::insist(&[self], call)
     }
 
     /// Of a directory: its entry `name`, or `..`, with a handle of its own.

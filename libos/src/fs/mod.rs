@@ -33,6 +33,7 @@ mod terminals;
 mod tree;
 mod unexamined;
 mod walk;
+mod widening;
 mod xattr;
 
 pub use context::{FsContext, change_directory, change_root, enter_directory};

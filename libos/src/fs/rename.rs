@@ -1,12 +1,13 @@
 //! Moving a directory's entry. Errors come in the order of Linux's.
 
 use super::lookup::Name;
-use super::names::{check_removal, ensure_same_mount, existing_file, in_directory, note_removal};
+use super::names::{check_removal, ensure_same_mount, existing_file, note_removal};
 use super::permission::{self, Want};
-use super::{Location, Lookup, path};
+use super::{Location, Lookup, path, widening};
 use crate::errno::{Errno, Result, ensure};
 use crate::host;
 use crate::task::Task;
+use alloc::vec::Vec;
 use pal_abi::{Change, Existing, Rename};
 
 struct Move<'a> {
@@ -94,20 +95,14 @@ impl Move<'_> {
     }
 
     fn make(&self) -> Result<()> {
-        let Self { task, from, to, existing, .. } = *self;
-        let [first, second] = self.reparented();
-        let ask_host = || {
-            in_directory(task, &from.directory, from.name, |_, source| {
-                in_directory(task, &to.directory, to.name, |_, destination| {
-                    let rename = Rename { name: from.name.into(), to: destination, new_name: to.name.into(), existing };
-                    host::change(source, &Change::Rename(rename)).map(drop)
-                })
-            })
-        };
-        insisting(first, &|| insisting(second, &ask_host))
+        let Self { from, to, existing, .. } = *self;
+        let [source, destination] = [from, to].map(|at| at.directory.host().ok_or(Errno::EACCES));
+        let (source, destination) = (source?, destination?);
+        let (old, new) = (source.stream()?, destination.stream()?);
+        let moved = self.reparented().into_iter().flatten().filter_map(Location::host);
+        widening::insist(&moved.chain([source, destination]).collect::<Vec<_>>(), || {
+            let rename = Rename { name: from.name.into(), to: &new, new_name: to.name.into(), existing };
+            host::change(&old, &Change::Rename(rename)).map(drop)
+        })
     }
-}
-
-fn insisting(moved: Option<&Location>, call: &dyn Fn() -> Result<()>) -> Result<()> {
-    moved.and_then(Location::host).map_or_else(call, |node| node.insist(call))
 }
