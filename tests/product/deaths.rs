@@ -55,6 +55,25 @@ fn start(scratch: &Scratch, mode: Mode, code: &str) -> (Running, u32) {
 }
 
 #[test]
+fn a_removed_watch_holds_nothing_on_the_host() {
+    let code = "
+watcher = libc.inotify_init()
+step('before')
+for path in b'/proc/cpuinfo', b'/proc/meminfo', b'/dev/null':
+    assert libc.inotify_rm_watch(watcher, libc.inotify_add_watch(watcher, path, 2)) == 0
+step('after')";
+    let scratch = Scratch::default();
+    let (mut program, _) = start(&scratch, Mode::Rewrite, code);
+    let mut descriptors_at = |word| {
+        let processes = descendants(program.send("\n").expect(word).id());
+        let entries = processes.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten());
+        let files = entries.flatten().filter_map(|entry| entry.path().read_link().ok());
+        files.filter(|file| file.to_string_lossy().starts_with("/memfd:")).count()
+    };
+    assert_eq!(descriptors_at("before"), descriptors_at("after"));
+}
+
+#[test]
 fn a_killed_child_leaves_nothing_held() {
     let code = "
 set, lock = libc.semget(0, 1, 0o600), open('/tmp/lock', 'w')

@@ -20,8 +20,8 @@ use pal_abi::{
 pub struct Inotify {
     pub(super) watcher: Handle,
     /// Files that the libOS makes up have no events, as in Linux's `/proc`. So that their watches get numbers and can
-    /// be removed, the host watches an empty file for each.
-    pub(super) stand_ins: Mutex<BTreeMap<(u64, u64), Handle>>,
+    /// be removed, the host watches an empty file for each, which is kept here with its watch's number.
+    pub(super) stand_ins: Mutex<BTreeMap<(u64, u64), (Handle, u64)>>,
 }
 
 impl Inotify {
@@ -42,13 +42,19 @@ impl Inotify {
             return node.insist(|| watch(&stream));
         }
         match self.stand_ins.lock().entry((file.device, file.inode)) {
-            Entry::Occupied(entry) => watch(entry.get()),
-            Entry::Vacant(entry) => watch(entry.insert(memory_file::unnamed()?)),
+            Entry::Occupied(entry) => watch(&entry.get().0),
+            Entry::Vacant(entry) => {
+                let stand_in = memory_file::unnamed()?;
+                watch(&stand_in).inspect(|number| _ = entry.insert((stand_in, *number)))
+            }
         }
     }
 
     pub fn unwatch(&self, number: i32) -> Result<()> {
-        host::change(&self.watcher, &Change::UnwatchFile(number)).map(drop).map_err(|_| Errno::EINVAL)
+        let mut stand_ins = self.stand_ins.lock();
+        host::change(&self.watcher, &Change::UnwatchFile(number)).map_err(|_| Errno::EINVAL)?;
+        stand_ins.retain(|_, (_, watch)| *watch != number as u64);
+        Ok(())
     }
 }
 

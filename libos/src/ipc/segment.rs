@@ -67,21 +67,23 @@ pub fn attach(task: &Task, id: ObjectId, placement: Placement, protection: Prote
         .map_err(|error| if error == Errno::EEXIST { Errno::EINVAL } else { error })
 }
 
-/// The attachment that a region is part of, if its first byte is or was at `address`.
-fn attachment_at(region: &Region, address: usize) -> Option<&Arc<MappedFile>> {
+/// The attachment that a region is part of, and its size, if its first byte is or was at `address`.
+fn attachment_at(region: &Region, address: usize) -> Option<(&Arc<MappedFile>, u64)> {
     let Origin::File(mapped, offset) = &region.origin else { return None };
-    mapped.open.as_ref()?.downcast::<Attachment>()?;
-    (region.range.start.checked_sub(address)? as u64 == *offset).then_some(mapped)
+    let size = mapped.open.as_ref()?.downcast::<Attachment>()?.size;
+    (region.range.start.checked_sub(address)? as u64 == *offset).then_some((mapped, size))
 }
 
 /// Unmaps what is left of the attachment that was made at `address`.
 pub fn detach(task: &Task, address: usize) -> Result<()> {
     let mut space = task.memory.lock();
     let after = |start: usize| space.regions.after(start);
-    let regions = core::iter::successors(after(address), |region| after(region.range.end));
-    let mut parts = regions.filter_map(|region| Some((region.range, attachment_at(region, address)?)));
-    let (range, first) = parts.next().ok_or(Errno::EINVAL)?;
-    let rest = parts.filter(|(_, mapped)| Arc::ptr_eq(mapped, first)).map(|(range, _)| range);
+    let mut regions = core::iter::successors(after(address), |region| after(region.range.end));
+    let first = regions.find_map(|region| Some((region.range, attachment_at(region, address)?)));
+    let (range, (first, size)) = first.ok_or(Errno::EINVAL)?;
+    let is_part = |region: &&Region| attachment_at(region, address).is_some_and(|(of, _)| Arc::ptr_eq(of, first));
+    let within = regions.take_while(|region| ((region.range.start - address) as u64) < size);
+    let rest = within.filter(is_part).map(|region| region.range);
     for range in [range].into_iter().chain(rest).collect::<Vec<_>>() {
         space.unmap(range)?;
     }

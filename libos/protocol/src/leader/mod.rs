@@ -94,7 +94,7 @@ impl<H: Clone> Leader<H> {
         let link = leader.open_link(true);
         leader.bulletin = Bulletin { first: first.pid, horizon: 2 * HORIZON_STRIDE, ..Bulletin::default() };
         leader.ids.cursor = u64::from(first.pid) + 1;
-        leader.table.put(Record::init());
+        leader.table.put(Record { started: first.started, ..Record::init() });
         leader.table.put(first);
         leader.settle(first.pid, Home::new(link));
         leader.terminals.insert(0, Terminal { session: first.session, foreground: first.group });

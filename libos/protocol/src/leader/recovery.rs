@@ -100,7 +100,8 @@ impl<H: Clone> Leader<H> {
             }
         }
         if self.table.get(INIT).is_none() {
-            self.table.put(Record::init());
+            let started = self.table.all().map(|record| record.started).min().unwrap_or_default();
+            self.table.put(Record { started, ..Record::init() });
         }
         self.ids.cursor = self.bulletin.horizon;
         self.bulletin.edition.epoch = epoch.wrapping_add(1);
