@@ -78,7 +78,7 @@ pub enum Change<'a> {
     RemoveDirectory(Bytes<'a>),
     /// Of a directory: move an entry, in one step.
     Rename(Rename<'a>),
-    /// A file's permissions, as in [`Create`](crate::Create).
+    /// A file's permissions, as in [`Create`](crate::Create). A directory keeps those of its set-ID bits that are here.
     Permissions(u32),
     /// A file's times of access and of modification.
     Times(NewTime, NewTime),

@@ -122,6 +122,10 @@ pub enum Report {
     LookupDenied(String),
     /// The program serves at this address, which only the sandbox can reach.
     PrivateServer(Protocol, Address),
+    /// A shared mapping was refused, since the host has no shared memory.
+    SharingRefused,
+    /// A line of the trace couldn't be written, for this reason.
+    TraceFailed(String),
     /// The program has been stopped by this signal.
     Stopped(u8),
     /// The program died of this signal. Its picoprocess ends next.
@@ -174,6 +178,8 @@ pub struct Stats {
 pub enum Order {
     /// Send this signal to the program.
     Signal(u8),
+    /// Send it to the program's process group.
+    GroupSignal(u8),
     /// The caller's terminal raised this signal: send it to the foreground process group.
     TerminalSignal(u8),
 }

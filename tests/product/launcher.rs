@@ -56,6 +56,19 @@ fn redirected_streams_share_the_callers_offset() {
 }
 
 #[test]
+fn a_redirected_file_is_opened_anew_by_name() {
+    for mode in Mode::ALL {
+        let scratch = Scratch::default();
+        scratch.write("two", "1\n2\n");
+        scratch.write("log", "old\n");
+        let script = "wc -l </dev/stdin >>/dev/stdout; wc -l </dev/stdin >>/dev/stdout; head -c 1; ! echo >>/dev/stdin";
+        let job = scratch.launcher(mode).args(shell(script));
+        job.under(&["bash", "-c", r#""$@" <two 1<>log 2>/dev/null"#, "-"]).run().success();
+        assert_eq!((scratch.read("log"), scratch.read("two")), ("1ld\n2\n2\n".into(), "1\n2\n".into()));
+    }
+}
+
+#[test]
 fn a_closed_stream_stays_closed() {
     assert_as_native("$run cat 2>&1 <&-; $run /bin/echo a 2>&1 >&-; echo $?");
 }
@@ -95,6 +108,28 @@ input()";
             program.signal(signal).expect(&format!("got {signal}\n"));
         }
         program.send("\n").finish().prints("ready\ngot 1\ngot 2\ngot 15\ngot 10");
+    }
+}
+
+#[test]
+fn only_a_signal_for_the_launchers_group_reaches_the_programs_children() {
+    let code = "
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1, signal.SIGUSR2})
+if child := os.fork():
+    print('ready')
+    print(signal.sigwait({signal.SIGUSR1}))
+    print(signal.sigwait({signal.SIGUSR2}), os.waitpid(child, 0)[1], signal.sigpending())
+else:
+    print(signal.sigwait({signal.SIGUSR2}), signal.sigpending())";
+    for mode in Mode::ALL {
+        let scratch = Scratch::default();
+        let mut program = scratch.launcher(mode).args(python(code)).start();
+        program.expect("ready\n").signal(SIGUSR1).expect("10\n");
+        // While the launcher is stopped, both signals are sure to come before it acts.
+        let script = format!("kill -STOP {0}; kill -USR2 {0} -{0}; kill -CONT {0}", program.id());
+        scratch.native("bash").args(["-c", &script]).run().success();
+        program.finish().prints("ready\n10\n12 set()\n12 0 set()");
     }
 }
 

@@ -4,6 +4,7 @@ mod bad_input;
 mod command_line;
 mod deaths;
 mod examples;
+mod hints;
 mod image;
 mod launcher;
 mod network;

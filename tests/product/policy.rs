@@ -190,3 +190,21 @@ fn neither_root_nor_a_home_directory_is_needed() {
         job.args(shell("echo ok > ~/file; cp ~/file /tmp; cat /tmp/file | cat")).run().prints("ok");
     }
 }
+
+#[test]
+fn a_directory_keeps_its_set_group_id_bit_and_nothing_gains_one() {
+    for mode in ROUTES {
+        let scratch = Scratch::default();
+        let native = |script| scratch.native("bash").args(["-euc", script]).run();
+        native("umask 022; mkdir kept cleared plain; touch file; chmod 2755 kept cleared file").success();
+        let script = "chmod o+w kept file; chmod g-s cleared; chmod g+s plain; stat -c %a kept cleared plain file";
+        scratch.launcher(mode).args(["--rw", "."]).args(shell(script)).run().prints("2757\n755\n2755\n2757");
+        native("stat -c %a kept cleared plain file").prints("2757\n755\n755\n757");
+    }
+}
+
+#[test]
+fn pid_1_starts_with_the_sandbox() {
+    let code = "print(len({open(f'/proc/{pid}/stat').read().split()[21] for pid in (1, 2)}))";
+    launch(&Scratch::default(), "").args(python(code)).run().prints("1");
+}

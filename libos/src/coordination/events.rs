@@ -33,10 +33,17 @@ pub fn answer_doorbell() {
 }
 
 fn obey(first: &Process, order: Order) {
+    let from_outside =
+        |number: u8| Some(Info::from_process(Signal::new(number.into()).ok()?, SI_USER as i32, 0, host::config().uid));
     match order {
         Order::Signal(number) => {
-            if let Ok(signal) = Signal::new(number.into()) {
-                let _ = signal::send(first, None, Info::from_process(signal, SI_USER as i32, 0, host::config().uid));
+            if let Some(info) = from_outside(number) {
+                let _ = signal::send(first, None, info);
+            }
+        }
+        Order::GroupSignal(number) => {
+            if let Some(info) = from_outside(number) {
+                with_member(|member| member.notify(first.pid, Call::Raise(Target::Group(0), info.to_wire())));
             }
         }
         Order::TerminalSignal(number) => with_member(|member| {

@@ -33,9 +33,8 @@ impl Target {
             if !user.is_in_group(file.group) && !user.can(CAP_FSETID) {
                 mode &= !S_ISGID;
             }
-            host::change(stream, &Change::Permissions(mode & 0o1777))?;
-            let on_host = Metadata { permissions: mode & 0o1777, ..*on_host };
-            ownership::record(&on_host, Owner { set_id: mode & SET_ID, ..Owner::of(&file) })
+            host::change(stream, &Change::Permissions(mode & (0o1777 | on_host.permissions & SET_ID)))?;
+            ownership::record(&metadata_of_stream(stream)?, Owner { set_id: mode & SET_ID, ..Owner::of(&file) })
         })
     }
 

@@ -23,6 +23,15 @@ fn report(denial: Denial, mount: &Mount, path: Vec<u8>) {
     }
 }
 
+/// The host found nothing at `relative` from `directory`, and doesn't say whether a link led out of the mounts. Only a
+/// walk can tell, so the first few paths are worth one each.
+#[cold]
+pub(super) fn is_first_miss(directory: &Location, relative: &[u8]) -> bool {
+    static SEEN: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+    let mut seen = SEEN.lock();
+    seen.len() < MOST_REPORTS && seen.insert(path::hash(&directory.path_of(relative)))
+}
+
 /// There is nothing at `relative` from `directory`. Outside the host's mounts, that may be the policy's doing.
 #[cold]
 pub(super) fn missing(directory: &Location, relative: &[u8], denial: Denial) -> Errno {

@@ -137,8 +137,18 @@ pub(super) fn open_existing(task: &Task, target: &Target, flags: OpenFlags) -> R
 fn open_unchecked(task: &Task, target: &Target, flags: OpenFlags) -> Result<Arc<File>> {
     match target.placed() {
         Ok(location) => location.node().open(task, location, flags),
-        Err(file) => io::reopen(task, file, flags),
+        Err(file) => open_behind(file, flags).or_else(|_| io::reopen(task, file, flags)),
     }
+}
+
+/// Opens anew the regular file behind one of the caller's streams. The host allows no access that the stream lacks.
+fn open_behind(file: &File, flags: OpenFlags) -> Result<Arc<File>> {
+    let stream = file.downcast::<io::Stream>().ok_or(Errno::ENXIO)?.host_stream()?.ok_or(Errno::ENXIO)?;
+    let seen = metadata_of_stream(stream)?;
+    ensure!(seen.kind == FileKind::Regular, ENXIO);
+    let handle = host::open(&Uri::File(request_for(itself(stream), flags - OpenFlags::O_NOATIME)))?;
+    let place = |stream| Location::nowhere(file.ops().describe(), HostNode::new(stream, seen, Regime::Walked));
+    host_file::wrap(handle, seen.kind, flags, place)
 }
 
 /// `O_TMPFILE`.

@@ -53,6 +53,7 @@ impl<'a> Walk<'a> {
                 match direct(place, &here) {
                     Ok(Some(done)) => return Ok(Found::Done(done)),
                     Ok(None) | Err(Errno::ELOOP | Errno::EACCES | Errno::EROFS) => {}
+                    Err(Errno::ENOENT) if denial::is_first_miss(&here, rest) => {}
                     Err(Errno::ENOENT) => return Err(denial::missing(&here, rest, lookup.purpose.denial())),
                     Err(errno) => return Err(errno),
                 }

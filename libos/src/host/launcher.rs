@@ -2,6 +2,7 @@
 
 use super::pal;
 use alloc::boxed::Box;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use once_cell::race::OnceBox;
 use pal_abi::launch::{MAX_MESSAGE, Order, Report};
 use pal_abi::{Device, Handle, Transfer, TransferFlags, Uri};
@@ -16,6 +17,22 @@ pub fn report(report: &Report) {
     if let Some(message) = postcard::to_allocvec(report).ok().filter(|message| message.len() <= MAX_MESSAGE) {
         let how = Transfer::next(TransferFlags::empty());
         let _ = pal().stream_write(stream(), &how, [message.as_slice().into()].as_slice().into());
+    }
+}
+
+/// News that is worth telling only once.
+pub struct Once(AtomicBool);
+
+impl Once {
+    pub const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    #[cold]
+    pub fn report(&self, news: &Report) {
+        if !self.0.swap(true, Relaxed) {
+            report(news);
+        }
     }
 }
 

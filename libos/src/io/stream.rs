@@ -204,8 +204,8 @@ pub fn open_standard_streams(task: &Task) {
     }
 }
 
-/// Opens `/proc/self/fd/N` for a file with no location. The result shares its cursor with `file`, and can do nothing
-/// that `file` can't: the host gave the sandbox this stream, and not what is behind it.
+/// Opens `/proc/self/fd/N` for a stream that the host won't open anew. The result shares its cursor with `file`, and
+/// can do nothing that `file` can't: the host gave the sandbox this stream, and not what is behind it.
 pub fn reopen(task: &Task, file: &Arc<File>, flags: OpenFlags) -> Result<Arc<File>> {
     ensure!(!flags.contains(OpenFlags::O_DIRECTORY), ENOTDIR);
     let (stream, held) = (file.downcast::<Stream>().ok_or(Errno::ENXIO)?, file.flags());
@@ -214,6 +214,8 @@ pub fn reopen(task: &Task, file: &Arc<File>, flags: OpenFlags) -> Result<Arc<Fil
     if stream.kind == FileKind::Regular && writes && flags.contains(OpenFlags::O_TRUNC) {
         stream.resize(task, Resize::To(0))?;
         stream.seek(task, Whence::Start, 0)?;
+    } else if stream.kind == FileKind::Regular && writes && flags.contains(OpenFlags::O_APPEND) {
+        stream.seek(task, Whence::End, 0)?;
     }
     Ok(File::new(stream.reopened()?, flags, None))
 }

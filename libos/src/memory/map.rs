@@ -3,10 +3,11 @@
 use super::{Label, MappedFile, Origin, Region, Space, Traits, page_floor, pages};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{Backing, File};
-use crate::host;
+use crate::host::{self, launcher};
 use crate::task::{Limits, Task, UNLIMITED};
 use alloc::sync::Arc;
 use linux_raw_sys::general::{RLIMIT_AS, RLIMIT_DATA};
+use pal_abi::launch::Report;
 use pal_abi::{Capabilities, Device, Handle, MapFlags, Mapping, PAGE_SIZE, PageChange, Protection, Range, Resize, Uri};
 
 const LARGE_PAGE: usize = 2 << 20;
@@ -80,6 +81,14 @@ fn shared_zeros(len: usize) -> Result<Arc<MappedFile>> {
         mapped.zeros = Some(file.into());
     }
     Ok(Arc::new(mapped))
+}
+
+fn sharing_refused() -> Errno {
+    static NEWS: launcher::Once = launcher::Once::new();
+    if !host::has(Capabilities::SHARED_MEMORY) {
+        NEWS.report(&Report::SharingRefused);
+    }
+    Errno::ENODEV
 }
 
 impl Traits {
@@ -159,7 +168,7 @@ impl Space {
             (Origin::File(_, offset), Some(stream)) => host::map_stream(stream, *offset, mapping),
             _ => host::map_zeroed(mapping),
         }
-        .map_err(|error| if error == Errno::EOPNOTSUPP { Errno::ENODEV } else { error })?;
+        .map_err(|error| if error == Errno::EOPNOTSUPP { sharing_refused() } else { error })?;
         self.regions.insert(region);
         Ok(range.start)
     }

@@ -2,8 +2,8 @@
 
 use super::dispatch::{handle, is_observed, number};
 use super::{TABLE, Traced};
-use crate::errno::Result;
-use crate::host;
+use crate::errno::{Errno, Result};
+use crate::host::{self, launcher};
 use crate::signal::Info;
 use crate::snapshot::stream;
 use crate::task::{FIRST_PID, Pid, Task};
@@ -12,14 +12,20 @@ use alloc::format;
 use alloc::string::String;
 use core::fmt::Write;
 use once_cell::race::OnceBox;
+use pal_abi::launch::Report;
 use pal_abi::{Device, Handle, Uri};
 use syscalls::x86_64::Sysno;
 
 fn emit(tid: Pid, text: &str) {
     static OUTPUT: OnceBox<Handle> = OnceBox::new();
+    static FAILURE: launcher::Once = launcher::Once::new();
     let output = OUTPUT.get_or_init(|| Box::new(host::open(&Uri::Device(Device::Trace)).unwrap_or_default()));
     let line = if tid == FIRST_PID { format!("{text}\n") } else { format!("[pid {tid}] {text}\n") };
-    let _ = stream::write_all(output, line.as_bytes().into());
+    match stream::write_all(output, line.as_bytes().into()) {
+        // A reader that has left has seen all that it wanted.
+        Ok(()) | Err(Errno::EPIPE) => {}
+        Err(errno) => FAILURE.report(&Report::TraceFailed(errno.describe().into())),
+    }
 }
 
 fn describe(number: usize, values: [u64; 6], result: Option<usize>) -> String {

@@ -52,6 +52,8 @@ pub struct Options {
     pub stats: Option<Destination>,
     pub basic: bool,
     pub rewrite: bool,
+    /// What else the words may have meant, for when the program can't be run.
+    pub doubt: Option<String>,
 }
 
 fn grammar() -> Command {
@@ -89,8 +91,10 @@ impl Options {
         let Some(matches) = super::parse(grammar(), words, &LATER)? else { return Ok(None) };
         let mut command: Vec<_> = values(&matches, "command").cloned().collect();
         let mut manifest = matches.get_one::<OsString>("manifest").cloned();
-        let is_escaped = words[words.len() - command.len() - 1] == "--";
-        if !is_escaped
+        let before = &words[words.len() - command.len() - 1];
+        let may_be_log = (before == "--trace" || before == "--stats") && command.len() > 1;
+        let doubt = may_be_log.then(|| format!("to write to that file, use {}={}", show(before), quote(&command[0])));
+        if before != "--"
             && let Some(file) = take_manifest(&mut command)?
             && manifest.replace(file).is_some()
         {
@@ -107,6 +111,7 @@ impl Options {
             stats: destination(&matches, "stats")?,
             basic: values(&matches, "host").next().map_or(Ok(false), |host| is_basic(host))?,
             rewrite: matches.get_one::<String>("entry").is_some_and(|way| way == "rewrite"),
+            doubt,
         }))
     }
 }

@@ -5,7 +5,7 @@ use crate::caller::{self, Caller};
 use crate::error::{Error, Result, reason};
 use crate::manifest::Manifest;
 use crate::policy::{Policy, Request};
-use crate::report::Reports;
+use crate::report::{self, Reports};
 use crate::text::{say, show};
 use linux_sandbox::{Ending, Plan};
 use pal_abi::launch::Config;
@@ -50,13 +50,14 @@ fn run(caller: &Caller) -> Result<Ending> {
         trace: trace.map(Into::into),
         basic: options.basic,
     };
+    report::warnings(&policy, caller).iter().for_each(|warning| say(warning));
     let mut reports = Reports::default();
     let ending = linux_sandbox::run(plan, &mut |report| reports.record(report));
     let ending = ending.map_err(|error| Error(error.to_string()))?;
 
-    let stats_written =
-        stats.map_or(Ok(()), |mut file| file.write_all(format!("{}\n", reports.stats.to_json()).as_bytes()));
-    let (ending, messages) = reports.conclude(ending, &policy);
+    let counts = stats.and_then(|file| Some((file, reports.stats()?)));
+    let stats_written = counts.map_or(Ok(()), |(mut file, counts)| file.write_all(format!("{counts}\n").as_bytes()));
+    let (ending, messages) = reports.conclude(ending, &policy, options.doubt.as_deref());
     messages.iter().for_each(|message| say(message));
     stats_written.map_err(|error| Error(format!("--stats: can't write the counts: {}", reason(&error))))?;
     Ok(ending)

@@ -96,6 +96,9 @@ fn check(grant: &Grant, caller: &Caller) -> Result<Checked> {
 fn check_source(path: &Path) -> Result<PathBuf> {
     let name = show(path.components().collect::<PathBuf>());
     let unusable = |error: std::io::Error| match error.kind() {
+        std::io::ErrorKind::NotFound if path.exists() => {
+            Error(format!("{name} is a pipe or the like, with no path to mount; use standard input, or a file"))
+        }
         std::io::ErrorKind::NotFound => {
             Error(format!("{name} doesn't exist on the host; create it, or correct the path"))
         }

@@ -20,6 +20,8 @@ const ROUTINE_AT_HOME: [&str; 12] = [
     ".bash_history", ".bash_profile", ".bashrc", ".cache", ".config", ".inputrc", ".local", ".profile",
     ".python_history", ".sqlite_history", ".sqliterc", ".terminfo",
 ];
+/// Java's files in /tmp start so. It makes its own.
+const ROUTINE_IN_TMP: [&str; 2] = ["/tmp/.java_pid", "/tmp/hsperfdata_"];
 
 /// Distinct denials, oldest first. Failed lookups are many, so they can't push refused writes out.
 #[derive(Default)]
@@ -44,9 +46,14 @@ impl Denials {
 
     /// The last few that a flag would change, with the likeliest cause of a failure last.
     pub fn explain(&self, policy: &Policy) -> Vec<String> {
-        let was_written = |path| self.writes.iter().any(|(_, written)| written == path);
-        let lookups = self.lookups.iter().filter(|(_, path)| !was_written(path));
-        let latest_first = lookups.chain(&self.writes).rev();
+        let was_written = |path: &PathBuf| self.writes.iter().any(|(_, written)| written == path);
+        // Git gives up at the edge of a mount, and never asks for the repository. Its settings show that it ran.
+        let git_settings = policy.home.join(".gitconfig");
+        let has_git_run = self.lookups.iter().any(|(_, path)| *path == git_settings);
+        let repository = has_git_run.then(|| hidden_repository(policy)).flatten().map(|path| (Denial::Hidden, path));
+        let is_beside_the_point = |path: &PathBuf| was_written(path) || repository.is_some() && *path == git_settings;
+        let lookups = self.lookups.iter().filter(|(_, path)| !is_beside_the_point(path));
+        let latest_first = lookups.chain(&repository).chain(&self.writes).rev();
         let mut lines: Vec<_> =
             latest_first.filter_map(|(denial, path)| explain(*denial, path, policy)).take(MAX_SHOWN).collect();
         lines.reverse();
@@ -54,12 +61,25 @@ impl Denials {
     }
 }
 
+/// The host's `.git` for the first directory, if the guest lacks it. One for the whole home directory doesn't count.
+fn hidden_repository(policy: &Policy) -> Option<PathBuf> {
+    let folders = policy.directory.ancestors().take_while(|folder| !policy.home.starts_with(folder));
+    let nearest = folders.map(|folder| folder.join(".git")).find(|path| path.exists() || policy.tree.has(path))?;
+    policy.tree.is_vacant(&nearest).then_some(nearest)
+}
+
+/// What to show for the sake of `path`. Some files are of no use without the project that they mark.
+fn whole_of<'a>(path: &'a Path, policy: &Policy) -> &'a Path {
+    let is_marker = path.ends_with(".git") || path.ends_with("pyvenv.cfg");
+    path.parent().filter(|folder| is_marker && !policy.home.starts_with(folder)).unwrap_or(path)
+}
+
 fn explain(denial: Denial, path: &Path, policy: &Policy) -> Option<String> {
     let tree = &policy.tree;
     let path = &tree.resolve(path).ok()?;
     let (action, why, flag) = match denial {
         Denial::Hidden if !tree.is_vacant(path) || is_routine(path, policy) || !path.exists() => return None,
-        Denial::Hidden => ("read", "not in the sandbox", format!("--ro {}", quote(path))),
+        Denial::Hidden => ("read", "not in the sandbox", format!("--ro {}", quote(whole_of(path, policy)))),
         // Python does without its bytecode cache.
         Denial::ReadOnly if path.iter().any(|name| name == "__pycache__") => return None,
         Denial::ReadOnly if !tree.is_vacant(path) => ("write", "read-only", unlock(path, policy)?),
@@ -71,6 +91,7 @@ fn explain(denial: Denial, path: &Path, policy: &Policy) -> Option<String> {
 fn is_routine(path: &Path, policy: &Policy) -> bool {
     ROUTINE.iter().any(|place| path.starts_with(place))
         || ROUTINE_AT_HOME.iter().any(|place| path.starts_with(policy.home.join(place)))
+        || ROUTINE_IN_TMP.iter().any(|start| path.as_os_str().as_encoded_bytes().starts_with(start.as_bytes()))
         || policy.search_path().any(|directory| path == directory || path.parent() == Some(&directory))
 }
 
@@ -139,6 +160,8 @@ mod tests {
         let mut reports = vec![(Denial::ReadOnly, "/data/out".to_owned()); 3];
         reports.extend((0..1000).map(|n| (Denial::Hidden, format!("/absent/{n}"))));
         reports.extend(["/var/cache", "relative", "/usr/bin"].map(|path| (Denial::Hidden, path.into())));
+        let javas = tempfile::Builder::new().prefix("hsperfdata_").tempdir_in("/tmp").unwrap();
+        reports.push((Denial::Hidden, javas.path().display().to_string()));
         reports.push((Denial::ReadOnly, "/data/__pycache__/a.pyc".into()));
         let expected = "denied: write /data/out (read-only); allow with --rw /usr/share:/data";
         assert_eq!(lines(Path::new("/usr/share"), &reports), [expected]);

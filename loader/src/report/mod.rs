@@ -4,6 +4,9 @@ mod denials;
 mod network;
 mod start;
 mod stats;
+mod warnings;
+
+pub use warnings::warnings;
 
 use crate::error::OWN_ERROR;
 use crate::policy::Policy;
@@ -14,6 +17,7 @@ use network::{Refusal, Refusals};
 use pal_abi::launch::{Report, StartProblem};
 use stats::Totals;
 use std::io::{self, IsTerminal};
+use std::path::Path;
 
 /// The most characters of a guest's own words that are shown.
 const MAX_TEXT: usize = 1000;
@@ -26,7 +30,9 @@ pub struct Reports {
     denials: Denials,
     refusals: Refusals,
     has_private_server: bool,
-    pub stats: Totals,
+    was_refused_sharing: bool,
+    trace_failure: Option<String>,
+    stats: Totals,
 }
 
 impl Reports {
@@ -42,6 +48,8 @@ impl Reports {
                     say(&network::private_notice(protocol, at));
                 }
             }
+            Report::SharingRefused => self.was_refused_sharing = true,
+            Report::TraceFailed(why) => _ = self.trace_failure.get_or_insert(why),
             Report::Stats(stats) => self.stats.add(stats),
             Report::Panicked(message) => _ = self.first_panic.get_or_insert(message),
             // The sandbox acts on these itself.
@@ -49,8 +57,13 @@ impl Reports {
         }
     }
 
-    /// How the launcher should end, and what it should say first.
-    pub fn conclude(&self, ending: Ending, policy: &Policy) -> (Ending, Vec<String>) {
+    /// The counts, if the program ran.
+    pub fn stats(&self) -> Option<serde_json::Value> {
+        self.start_failure.is_none().then(|| self.stats.to_json())
+    }
+
+    /// How the launcher should end, and what it should say first. `doubt` is said if the program never ran.
+    pub fn conclude(&self, ending: Ending, policy: &Policy, doubt: Option<&str>) -> (Ending, Vec<String>) {
         if let Some(message) = &self.first_panic {
             let message = format!("a process ended on a bug in Graphene; please report it: {}", clip(message));
             // A program that outlived the process still decides the status.
@@ -59,6 +72,7 @@ impl Reports {
         }
         if let Some((problem, path)) = &self.start_failure {
             let (status, message) = start::explain(problem, path, policy);
+            let message = doubt.map_or_else(|| message.clone(), |doubt| format!("{message}; {doubt}"));
             return (Ending::Exited(status), vec![message]);
         }
         let has_failed = match ending {
@@ -66,9 +80,29 @@ impl Reports {
             // These come from outside: the program didn't give up.
             Ending::Killed(signal) => ![libc::SIGINT, libc::SIGPIPE, libc::SIGTERM].contains(&signal.into()),
         };
-        let hints = || self.denials.explain(policy).into_iter().chain(self.refusals.explain(&policy.network)).collect();
-        (ending, if has_failed { hints() } else { Vec::new() })
+        let mut lines = if has_failed { self.hints(policy) } else { Vec::new() };
+        lines.extend(self.trace_failure.iter().map(|why| format!("--trace: can't write the trace: {}", clip(why))));
+        (ending, lines)
     }
+
+    fn hints(&self, policy: &Policy) -> Vec<String> {
+        let mut lines = self.denials.explain(policy);
+        lines.extend(self.refusals.explain(&policy.network));
+        if self.was_refused_sharing {
+            lines.push("denied: a writable shared mapping (this host has no shared memory); use --host linux".into());
+        }
+        lines.extend(policy.arguments.iter().find_map(|word| withheld_descriptor(word.to_str()?)).map(|path| {
+            format!("denied: open {path} (only descriptors 0 to 2 are passed); use standard input, or a file")
+        }));
+        lines
+    }
+}
+
+/// The end of `word`, if that names a descriptor that the caller has and the program hasn't, as `<(command)` does.
+fn withheld_descriptor(word: &str) -> Option<&str> {
+    let path = &word[word.find("/dev/fd/").or_else(|| word.find("/proc/self/fd/"))?..];
+    let number: u32 = path.rsplit('/').next()?.parse().ok()?;
+    (number > 2 && Path::new(path).is_symlink()).then_some(path)
 }
 
 fn clip(text: &str) -> String {

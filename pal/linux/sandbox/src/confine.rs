@@ -8,6 +8,7 @@ use crate::monitor::{self, Children, Grants, Identity, Inherited, Monitor, Netwo
 use crate::privileged::{self, Trees};
 use crate::scratch::Scratch;
 use crate::view::{self, Roots};
+use crate::witness::Witness;
 use crate::{Ending, Error, Plan, images, os};
 use linux_common::boot::{ABSENT, Boot};
 use linux_raw_sys::general::{CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER};
@@ -73,6 +74,8 @@ pub struct Setup<'a> {
     pub stream: OwnedFd,
     /// To the name server in the launcher.
     pub resolver: OwnedFd,
+    /// Where the launcher asks its [`Witness`].
+    pub questions: OwnedFd,
 }
 
 fn open(path: impl AsRef<Path>, flags: OFlags) -> rustix::io::Result<OwnedFd> {
@@ -178,7 +181,7 @@ impl Setup<'_> {
         let policy = Policy::new(inherited, pinned, grants, self.host_servers(&roots).to("examine a mount")?);
         let monitor = Monitor::new(policy, network, children, nursery, requests, self.news.as_fd());
         let monitor = monitor.to("prepare the reference monitor")?;
-        monitor.run(random.as_fd())
+        monitor.run(random.as_fd(), &Witness::new(self.questions.as_fd()).to("take signals")?)
     }
 
     /// The Unix sockets that are writable mounts by themselves.

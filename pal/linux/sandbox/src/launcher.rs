@@ -82,6 +82,7 @@ struct Sandbox {
     stream: OwnedFd,
     first_process: OwnedFd,
     resolver: Arc<Resolver>,
+    witness: OwnedFd,
 }
 
 impl Sandbox {
@@ -90,6 +91,7 @@ impl Sandbox {
         let [news, monitors_news] = channel::pair().to("make a socket")?;
         let [stream, guests_stream] = channel::pair().to("make a socket")?;
         let [resolver, monitors_resolver] = channel::pair().to("make a socket")?;
+        let [witness, questions] = channel::pair().to("make a socket")?;
         let setup = Setup {
             plan,
             layers,
@@ -99,10 +101,11 @@ impl Sandbox {
             news: monitors_news,
             stream: guests_stream,
             resolver: monitors_resolver,
+            questions,
         };
         let flags = if matches!(route, Route::Namespaces(_)) { confine::NAMESPACES } else { 0 };
         // The child closes the launcher's ends, so that it sees the launcher die. Here they are never taken.
-        let mut ours = Some((news, stream, resolver));
+        let mut ours = Some((news, stream, resolver, witness));
         let process = match os::fork(flags, || {
             ours.take();
             setup.become_monitor()
@@ -110,7 +113,7 @@ impl Sandbox {
             Err(error) if flags != 0 && confine::is_refusal(error) => return Ok(None),
             result => result.to("start the reference monitor")?,
         };
-        let (news, stream, resolver) = ours.ok_or_else(lost_monitor)?;
+        let (news, stream, resolver, witness) = ours.ok_or_else(lost_monitor)?;
         let monitor = Monitor { process, news };
         loop {
             match (News::receive(&monitor.news), route) {
@@ -120,7 +123,7 @@ impl Sandbox {
                 }
                 (Some((News::Started, Some(first_process))), _) => {
                     let resolver = Resolver::new(plan.network.clone(), resolver);
-                    return Ok(Some(Self { monitor, stream, first_process, resolver }));
+                    return Ok(Some(Self { monitor, stream, first_process, resolver, witness }));
                 }
                 (Some((News::NoNamespaces, _)), _) => return Ok(None),
                 (Some((News::Failed(text), _)), _) => return Err(Error(text)),
@@ -130,12 +133,12 @@ impl Sandbox {
     }
 
     fn follow(self, signals: &Held, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
-        let Self { monitor, stream, first_process, resolver } = self;
+        let Self { monitor, stream, first_process, resolver, witness } = self;
         // Something harmless takes the numbers of the two streams, whose peers must see the guest close them.
         (0..2)
             .try_for_each(|number| os::replace_standard_stream(number, first_process.as_fd()))
             .to("let go of the standard streams")?;
-        let mut relay = Relay::new(stream.as_fd(), first_process);
+        let mut relay = Relay::new(stream.as_fd(), first_process, witness);
         let mut buffer = vec![0; MAX_MESSAGE];
         let mut fatal_signal = None;
         let mut watched = [monitor.news.as_fd(), signals.queue.as_fd(), stream.as_fd()]
@@ -155,9 +158,7 @@ impl Sandbox {
                 }
             }
             let has_ended = !watched[0].revents().is_empty();
-            while let Some(signal) = signals.queue.take() {
-                relay.forward(&signal);
-            }
+            relay.forward_all(&signals.queue);
             // One report a turn, so that a flood can't hold up signals; all that are left, once no more can come.
             let is_last = has_ended || watched.get(2).is_some_and(|stream| stream.revents().contains(PollFlags::RDHUP));
             while let Ok(message) = channel::receive(&stream, &mut buffer, false)

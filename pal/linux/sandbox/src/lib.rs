@@ -25,6 +25,7 @@ mod rules;
 mod scratch;
 mod signals;
 mod view;
+mod witness;
 
 pub use error::Error;
 pub use launcher::run;

@@ -5,7 +5,9 @@ use super::reply::Reply;
 use linux_common::files::SAFE_PERMISSIONS;
 use pal_abi::{Existing, FileSystemInfo, NewTime, Resize};
 use rustix::buffer::spare_capacity;
-use rustix::fs::{self, AtFlags, CWD, FallocateFlags, Mode, OFlags, ResolveFlags, Timespec, Timestamps, XattrFlags};
+use rustix::fs::{
+    self, AtFlags, CWD, FallocateFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, XattrFlags,
+};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -72,8 +74,11 @@ pub fn remove_xattr(file: &OwnedFd, name: &[u8]) -> Result<Reply> {
     fs::removexattr(own_path(file), users(name)?).map(Reply::done)
 }
 
+/// A directory's set-ID bits lend no rights to a program, so it may keep those that it has.
 pub fn set_permissions(file: &OwnedFd, permissions: u32) -> Result<Reply> {
-    fs::chmodat(CWD, own_path(file), Mode::from(permissions & SAFE_PERMISSIONS), AtFlags::empty()).map(Reply::done)
+    let old = fs::fstat(file)?.st_mode;
+    let allowed = SAFE_PERMISSIONS | if FileType::from_raw_mode(old).is_dir() { old } else { 0 };
+    fs::chmodat(CWD, own_path(file), Mode::from(permissions & allowed), AtFlags::empty()).map(Reply::done)
 }
 
 pub fn set_times(file: &OwnedFd, accessed: NewTime, modified: NewTime) -> Result<Reply> {

@@ -92,7 +92,7 @@ pub struct Nursery {
     pal: OwnedFd,
     boot_file: OwnedFd,
     /// The caller's process group, if the monitor has left it.
-    group: Option<Pid>,
+    pub(super) group: Option<Pid>,
 }
 
 impl Nursery {

@@ -24,6 +24,7 @@ pub use policy::{Identity, Inherited, Policy, identify};
 use crate::channel::{self, News};
 use crate::error::Context;
 use crate::os::{self, SignalQueue};
+use crate::witness::Witness;
 use crate::{Ending, Error};
 use linux_common::protocol::{MAX_PAYLOAD, MAX_REQUEST, Request};
 use pipes::Servers;
@@ -43,7 +44,7 @@ pub struct Monitor<'a> {
     requests: OwnedFd,
     launcher: BorrowedFd<'a>,
     deaths: SignalQueue,
-    /// Of the three above, and of the servers' sockets. Each has its descriptor as its key.
+    /// Of the three above, and of the witness's and the servers' sockets. Each has its descriptor as its key.
     events: OwnedFd,
 }
 
@@ -71,19 +72,23 @@ impl<'a> Monitor<'a> {
     /// Starts the first picoprocess, serves until it or the launcher ends, and ends all the others.
     ///
     /// `filler` takes the numbers of the standard streams, which only that picoprocess gets.
-    pub fn run(mut self, filler: BorrowedFd<'_>) -> std::result::Result<Ending, Error> {
+    pub fn run(mut self, filler: BorrowedFd<'_>, witness: &Witness<'_>) -> std::result::Result<Ending, Error> {
         let first = self.nursery.spawn(None).to("start a picoprocess")?;
         // The filter comes before the first request, and after the first picoprocess: a second filter would slow
         // each host call of that one and its copies.
         let ending = filter::install()
             .and_then(|()| (0..3).try_for_each(|number| os::replace_standard_stream(number, filler)))
+            .and_then(|()| match self.nursery.group {
+                Some(group) => witness.delegate(group),
+                None => watch(&self.events, witness.launcher, EventFlags::IN),
+            })
             .and_then(|()| News::Started.send(self.launcher, &[first.pidfd.as_fd()]))
-            .and_then(|()| self.serve(first.id));
+            .and_then(|()| self.serve(first.id, witness));
         self.children.kill_all();
         ending.to("run the reference monitor")
     }
 
-    fn serve(&mut self, first: Pid) -> Result<Ending> {
+    fn serve(&mut self, first: Pid, witness: &Witness<'_>) -> Result<Ending> {
         let mut buffer = vec![0; MAX_REQUEST + MAX_PAYLOAD];
         loop {
             let mut events = [MaybeUninit::uninit(); 16];
@@ -99,6 +104,10 @@ impl<'a> Monitor<'a> {
                     self.deaths.take();
                     if let Some(ending) = self.children.reap(first) {
                         return Ok(ending);
+                    }
+                } else if fd == witness.launcher.as_raw_fd() {
+                    if !witness.answer() {
+                        epoll::delete(&self.events, witness.launcher)?;
                     }
                 } else if fd != self.requests.as_raw_fd() {
                     self.servers.forget_if_closed(&self.events, fd);
