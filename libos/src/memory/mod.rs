@@ -88,6 +88,15 @@ impl AddressSpace {
             && self.lock().regions.at(address).is_some_and(|region| region.traits.contains(Traits::SHARED))
     }
 
+    /// At exit: what shared mappings hold must be free by the time that the parent hears of it.
+    pub fn release_shared(&self) {
+        if self.has_shared_memory.load(Relaxed) {
+            let mut space = self.lock();
+            let shared = space.regions.iter().filter(|region| region.traits.contains(Traits::SHARED));
+            shared.map(|region| region.range).collect::<Vec<_>>().into_iter().for_each(|range| _ = space.unmap(range));
+        }
+    }
+
     /// Empties the space, for a new program whose mappings go in `arena`.
     pub fn reset(&self, arena: Range) -> Result<()> {
         let mut space = self.lock();

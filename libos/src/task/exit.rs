@@ -91,6 +91,7 @@ fn end_process(process: &Process) {
     let was_last = process.evict();
     if was_last {
         syscall::report_stats();
+        process.memory.release_shared();
     }
     let life = process.life.lock();
     if !life.moved {

@@ -1,5 +1,6 @@
 // Waiting, stopping, groups and sessions, orphans and subreapers, and pidfds.
 #include "check.h"
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -50,6 +51,8 @@ int main(void) {
     int pidfd = CHECK_OK(syscall(SYS_pidfd_open, child, 0));
     struct pollfd ended = {pidfd, POLLIN};
     CHECK_EQ(poll(&ended, 1, 0), 0);
+    CHECK_OK(syscall(SYS_pidfd_send_signal, open("/proc/self", O_DIRECTORY), 0, NULL, 0));
+    CHECK_ERRNO(syscall(SYS_pidfd_send_signal, open("/proc", O_DIRECTORY), 0, NULL, 0), EBADF);
     CHECK_OK(syscall(SYS_pidfd_send_signal, pidfd, SIGTERM, NULL, 0));
     CHECK_EQ(poll(&ended, 1, -1), 1);
     CHECK_OK(waitid(P_PIDFD, pidfd, &info, WEXITED | WNOWAIT));

@@ -60,7 +60,7 @@ pub const CALLS: &[Call] = calls![
     kill::rt_sigqueueinfo = "the sender isn't told when another process's queue is full",
     kill::rt_tgsigqueueinfo = "as rt_sigqueueinfo",
     kill::pidfd_open = "processes alone, not threads",
-    kill::pidfd_send_signal = "takes a pidfd, not a /proc directory",
+    kill::pidfd_send_signal = "a /proc directory means whichever process has its ID now",
     time::clock_gettime = "the coarse, raw and boot clocks are the precise ones; TAI has no offset",
     time::clock_getres,
     time::gettimeofday,

@@ -2,12 +2,13 @@
 
 use crate::coordination;
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{Fd, OpenFlags};
+use crate::file::{Fd, File, OpenFlags};
 use crate::guest::GuestPtr;
 use crate::signal::{self, Info, Signal};
 use crate::task::{Pid, PidFd, Task};
 use libos_protocol::{Call, Target};
 use linux_raw_sys::general::{SI_TKILL, SI_USER};
+use pal_abi::launch::MountKind;
 
 /// Signal 0 only tests for the target.
 fn send(task: &Task, target: Target, number: i32, info: impl FnOnce(Signal) -> Info) -> Result<()> {
@@ -81,9 +82,20 @@ pub fn pidfd_open(task: &Task, pid: i32, flags: OpenFlags) -> Result<Fd> {
     task.install(PidFd::open(task, record.pin(), flags)?, true)
 }
 
+/// The ID in the name of an open `/proc/PID`.
+fn process_of_directory(task: &Task, file: &File) -> Option<i32> {
+    let location = file.location().filter(|location| location.mount().kind == MountKind::Proc)?;
+    let path = location.path(task).ok()?;
+    core::str::from_utf8(path.strip_prefix(b"/proc/")?).ok()?.parse().ok()
+}
+
 pub fn pidfd_send_signal(task: &Task, fd: Fd, signal: i32, info: GuestPtr<Info>, flags: u32) -> Result<()> {
     ensure!(flags == 0, EINVAL);
-    let pin = task.files.get(fd)?.downcast::<PidFd>().ok_or(Errno::EBADF)?.pin;
+    let file = task.files.get(fd)?;
+    let pin = match file.downcast::<PidFd>() {
+        Some(pidfd) => pidfd.pin,
+        None => coordination::describe(task, process_of_directory(task, &file).ok_or(Errno::EBADF)?)?.pin(),
+    };
     if info.is_null() {
         return send(task, Target::Pinned(pin), signal, from_caller(task, SI_USER as i32));
     }
