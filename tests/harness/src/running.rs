@@ -1,7 +1,7 @@
 //! A command that has started.
 
 use crate::{Outcome, Status};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 use rustix::termios::{Winsize, tcsetwinsize};
 use std::fs::File;
 use std::io::{Read, Write};
@@ -82,6 +82,12 @@ impl Running {
             }
             assert!(self.receive(), "{text:?} never came\n{}", self.finish());
         }
+    }
+
+    /// Whether it has ended. This leaves it to be reaped.
+    pub fn has_ended(&self) -> bool {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        self.is_reaped || waitid(WaitId::Pid(Pid::from_child(&self.child)), options).unwrap().is_some()
     }
 
     /// Closes its input, and waits until it has ended and its outputs are closed.
