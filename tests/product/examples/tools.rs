@@ -40,7 +40,7 @@ fn curl() {
     let curl = launch(scratch, "curl --manifest curl.toml --silent --location --remote-name");
     curl.clone().arg(allowed.url("/file")).run().success();
     assert_eq!(scratch.read("downloads/file"), "fetched");
-    curl.arg(allowed.url("/away")).run().refuses(7, &format!("allow with --connect tcp:127.0.0.1:{other}"));
+    curl.arg(allowed.url("/away")).run().hints(&format!("allow with --connect tcp:127.0.0.1:{other}"));
 }
 
 #[test]
