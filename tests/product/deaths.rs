@@ -22,7 +22,7 @@ step('alone')
 os.waitpid(spawn(int), 0)
 ";
 
-fn descendants(root: u32) -> BTreeSet<u32> {
+pub fn descendants(root: u32) -> BTreeSet<u32> {
     let threads = fs::read_dir(format!("/proc/{root}/task")).into_iter().flatten().flatten();
     let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
     let children: Vec<u32> = lists.collect::<String>().split_whitespace().map(|pid| pid.parse().unwrap()).collect();

@@ -152,3 +152,22 @@ fn no_process_outlives_the_program_or_the_launcher() {
         program.expect("ready").signal(SIGKILL).finish().ends(Status::Killed(SIGKILL));
     }
 }
+
+/// A lookup there, as by `lsof`, makes the kernel give the monitor's directory of descriptors to root.
+#[test]
+fn slow_calls_work_after_the_host_has_looked_in_proc() {
+    let code = "
+import os
+print('up'); input()
+file = os.open('/tmp/file', os.O_CREAT | os.O_RDWR)
+os.posix_fallocate(file, 0, 99); print(os.fstat(file).st_size)";
+    for mode in crate::ROUTES {
+        let scratch = Scratch::default();
+        let mut program = scratch.launcher(mode).args(python(code)).start();
+        let launcher = program.expect("up\n").id();
+        for process in crate::deaths::descendants(launcher).into_iter().chain([launcher]) {
+            let _ = std::fs::metadata(format!("/proc/{process}/fd"));
+        }
+        program.send("\n").finish().prints("up\n99");
+    }
+}

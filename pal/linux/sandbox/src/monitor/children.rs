@@ -14,8 +14,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 /// From the monitor's working directory, which is its `/proc/self/fd`.
 pub const FD_INFO: &str = "../fdinfo";
-/// From there to a helper's own.
-pub const HELPERS_FDS: &str = "../../self/fd";
+/// From there to `/proc`.
+pub const PROC: &str = "../..";
 
 /// How to reach them all.
 pub enum Children {

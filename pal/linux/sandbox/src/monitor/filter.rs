@@ -11,7 +11,7 @@ const OWN_CALLS: &[u32] = &[
     __NR_execveat, __NR_chdir, __NR_setpgid, __NR_prctl, __NR_seccomp, __NR_set_tid_address, __NR_rt_sigaction,
     // Picoprocesses and helpers.
     __NR_wait4, __NR_waitid, __NR_kill, __NR_getpid, __NR_pidfd_open, __NR_sched_getaffinity, __NR_sched_setaffinity,
-    __NR_rt_sigprocmask, __NR_close_range, __NR_dup3, __NR_restart_syscall,
+    __NR_rt_sigprocmask, __NR_close_range, __NR_dup3, __NR_fchdir, __NR_restart_syscall,
     // Files.
     __NR_openat2, __NR_fstat, __NR_newfstatat, __NR_fstatfs, __NR_mkdirat, __NR_mknodat, __NR_symlinkat, __NR_linkat,
     __NR_renameat2, __NR_fchmodat, __NR_utimensat, __NR_fallocate, __NR_syncfs,

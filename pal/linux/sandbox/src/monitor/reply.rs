@@ -2,6 +2,7 @@
 
 use crate::{channel, os};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{self, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use serde::Serialize;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -43,16 +44,24 @@ impl Reply {
 pub fn send(client: OwnedFd, reply: Result<Reply>) {
     let sent = reply.and_then(|reply| match reply {
         Reply::Now { value, payload, fds } => channel::send(&client, [&value.to_ne_bytes(), &payload], &fds).map(drop),
-        Reply::Later(file, call) => os::fork(libc::SIGCHLD as u32, || help(&client, file, call)).map(drop),
+        Reply::Later(file, call) => {
+            // A helper can't get there by itself: only the monitor may search the monitor's working directory.
+            let proc = locate(CWD, super::children::PROC)?;
+            os::fork(libc::SIGCHLD as u32, || help(&client, &proc, file, call)).map(drop)
+        }
     });
     if let Err(error) = sent {
         let _ = channel::send(&client, [&i64::from(-error.raw_os_error()).to_ne_bytes()], channel::NO_FDS);
     }
 }
 
-fn help(client: &OwnedFd, file: OwnedFd, call: Slow) {
-    os::finish_with_only(&[client.as_raw_fd(), file.as_raw_fd()], || {
-        let prepared = rustix::process::chdir(super::children::HELPERS_FDS).and_then(|()| {
+fn locate(base: impl AsFd, path: &str) -> Result<OwnedFd> {
+    fs::openat(base, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn help(client: &OwnedFd, proc: &OwnedFd, file: OwnedFd, call: Slow) {
+    os::finish_with_only(&[client.as_raw_fd(), proc.as_raw_fd(), file.as_raw_fd()], || {
+        let prepared = locate(proc, "self/fd").and_then(rustix::process::fchdir).and_then(|()| {
             os::restore_default_action(WITHDRAWN);
             os::set_signal_mask(!os::only(WITHDRAWN));
             os::signal_on_input(client.as_fd(), WITHDRAWN)
