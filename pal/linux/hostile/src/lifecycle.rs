@@ -39,7 +39,7 @@ pub fn obey_orders() {
         while let Ok(message) = read_with(&launcher, &Transfer::next(TransferFlags::NO_WAIT), 8) {
             let order: Order = postcard::from_bytes(&message).expect("it is an order");
             console.say(&format!("{order:?}"));
-            if order == Order::Signal(SIGTSTP) {
+            if matches!(order, Order::Signal(SIGTSTP) | Order::GroupSignal(SIGTSTP)) {
                 report(&Report::Stopped(SIGTSTP));
             }
         }

@@ -44,11 +44,14 @@ fn signals_become_orders_and_a_stop_stops_the_launcher() {
         let world = World::new();
         let mut launcher = Running::start(&mut world.command(route, "lifecycle::obey_orders"));
         assert_eq!(launcher.line(), "ready");
-        for signal in [Signal::TERM, Signal::INT, Signal::USR1, Signal::TSTP, Signal::CONT] {
-            // The whole group gets it, and the guest hears of it once.
-            kill_process_group(launcher.id(), signal).unwrap();
-            assert_eq!(launcher.line(), format!("Signal({})", signal.as_raw()));
-            assert!(eventually(|| status(launcher.id(), "State").starts_with('T') == (signal == Signal::TSTP)));
+        // This guest opens no file, so it can be ready before the monitor is. The first order shows that both are.
+        for (send, order) in [(kill_process as fn(_, _) -> _, "Signal"), (kill_process_group, "GroupSignal")] {
+            for signal in [Signal::TERM, Signal::INT, Signal::USR1, Signal::TSTP, Signal::CONT] {
+                // Even if the whole group gets it, the guest hears of it once.
+                send(launcher.id(), signal).unwrap();
+                assert_eq!(launcher.line(), format!("{order}({})", signal.as_raw()));
+                assert!(eventually(|| status(launcher.id(), "State").starts_with('T') == (signal == Signal::TSTP)));
+            }
         }
     }
 }
@@ -86,7 +89,8 @@ fn whoever_ends_first_nothing_is_left() {
             assert_eq!(launcher.line(), "ready");
             let monitor = children(launcher.id())[0];
             let guests = children(monitor);
-            assert_eq!(guests.len(), 3);
+            // Without namespaces, one more is the witness of signals.
+            assert_eq!(guests.len(), 3 + usize::from(route == NO_NAMESPACES));
             for process in guests.iter().chain([&monitor]) {
                 let walls = ["Seccomp", "NoNewPrivs", "CapPrm"].map(|key| status(*process, key));
                 assert_eq!(walls, ["2", "1", "0000000000000000"]);

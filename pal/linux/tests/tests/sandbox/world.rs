@@ -12,7 +12,7 @@ use tempfile::TempDir;
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// A host, and the layers that are turned off.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Route {
     pub host: &'static str,
     pub disabled: &'static str,
