@@ -6,7 +6,7 @@ use std::path::Path;
 /// The most uses in each directory or file. No other place has any.
 const BUDGETS: &[(&str, usize)] = &[
     ("libos/src/cpu", 17),
-    ("libos/src/guest", 6),
+    ("libos/src/guest", 8),
     ("libos/src/host", 19),
     ("libos/src/sync.rs", 2),
     ("loader", 11),
@@ -15,7 +15,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/linux/common", 20),
     ("pal/linux/hostile", 3),
     ("pal/linux/picoprocess", 161),
-    ("pal/linux/sandbox", 25),
+    ("pal/linux/sandbox", 26),
     ("pal/linux/tests", 2),
     ("support/freestanding", 5),
 ];

@@ -35,6 +35,7 @@ pub struct Descriptor {
     pub close_on_exec: bool,
 }
 
+type KeptOpen = Vec<Arc<File>>;
 type Slot = Mutex<Option<Descriptor>>;
 
 /// Which numbers are open or reserved.
@@ -82,7 +83,7 @@ pub struct FdTable {
     allocation: Mutex<Allocation>,
     /// The files on which its users may have record locks in the host, by device and inode. The host drops
     /// those locks when any handle to the file goes, so each has the open files that the libOS must not close yet.
-    locked_files: Mutex<BTreeMap<(u64, u64), Vec<Arc<File>>>>,
+    locked_files: Mutex<BTreeMap<(u64, u64), KeptOpen>>,
     /// Its users have taken a record lock, so closing has more to do.
     may_hold_locks: AtomicBool,
     /// What `/dev/tty` opens on the caller's terminal. It is inherited as descriptors are, but has no number.
@@ -192,7 +193,7 @@ impl FdTable {
 
     /// Opens a file for the libOS's own writing, in a way that keeps the record locks on it.
     pub fn open_sparing_locks(&self, at: &Location, open: impl FnOnce() -> Result<Arc<File>>) -> Result<Arc<File>> {
-        let writable = |kept: &Vec<Arc<File>>| kept.iter().find(|file| file.flags().can_write()).cloned();
+        let writable = |kept: &KeptOpen| kept.iter().find(|file| file.flags().can_write()).cloned();
         if let Some(file) = self.locked_files.lock().get(&at.identity()).and_then(writable) {
             return Ok(file);
         }
