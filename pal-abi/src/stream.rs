@@ -258,17 +258,35 @@ pub struct Transfer<'a> {
     /// For UDP: the label of a write, or the place for that of a read. Such a write waits for no room. A server can
     /// answer only those peers whose address it has read.
     pub label: Option<&'a Cell<Label>>,
+    /// For a write with no buffers to a TCP stream that doesn't wait: the part of a file to send. A host that can't
+    /// send from that file gives `Unsupported` or `Invalid`.
+    pub source: Option<&'a FilePart<'a>>,
+}
+
+/// See [`Transfer::source`].
+#[repr(C)]
+pub struct FilePart<'a> {
+    /// A file that is open for reading. Its cursor stays where it is.
+    pub file: &'a Handle,
+    /// Which bytes.
+    pub extent: Extent,
 }
 
 impl Transfer<'_> {
     /// The next bytes of a stream.
     pub const fn next(flags: TransferFlags) -> Self {
-        Self { position: Position::Next, flags, deadline: Deadline::NEVER, label: None }
+        Self { position: Position::Next, flags, deadline: Deadline::NEVER, label: None, source: None }
     }
 
     /// The bytes at `offset` of a file.
     pub const fn at(offset: u64) -> Self {
-        Self { position: Position::At(offset), flags: TransferFlags::empty(), deadline: Deadline::NEVER, label: None }
+        Self {
+            position: Position::At(offset),
+            flags: TransferFlags::empty(),
+            deadline: Deadline::NEVER,
+            label: None,
+            source: None,
+        }
     }
 }
 

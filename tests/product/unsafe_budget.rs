@@ -14,7 +14,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/conformance", 32),
     ("pal/linux/common", 20),
     ("pal/linux/hostile", 3),
-    ("pal/linux/picoprocess", 161),
+    ("pal/linux/picoprocess", 162),
     ("pal/linux/sandbox", 26),
     ("pal/linux/tests", 2),
     ("support/freestanding", 5),

@@ -72,7 +72,12 @@ impl Program {
         let stack_top = guest.end - slide(random.stack, guest.len() >> 13);
         let stack_room = limit.saturating_add(LEAST_STACK_ROOM).min(page_floor(guest.len() / 16));
         let arena_end = stack_top - stack_room - slide(random.arena, guest.len() >> 7);
+        let had_shared_memory = task.memory.has_shared_memory();
         task.memory.reset(Range { start: page_floor(guest.end / 4 * 3), end: arena_end })?;
+        if had_shared_memory {
+            // Whoever hears from the new program must find the old one's segments detached.
+            coordination::call::<()>(task, libos_protocol::Call::Flush)?;
+        }
 
         let bias =
             self.executable.map(task, page_floor(guest.end / 3 * 2) + slide(random.program, guest.len() >> 7))?;

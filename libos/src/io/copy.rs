@@ -3,14 +3,17 @@
 use super::pipe::{ATOMIC_WRITE, Pipe};
 use super::wait_until_ready;
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{File, OpenFlags, Pollable};
+use crate::file::{File, FileOps, OpenFlags, Pollable};
 use crate::guest::Sources;
+use crate::host::pal;
+use crate::net::{Kind, SocketFile};
 use crate::signal::Signal;
 use crate::task::Task;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
-use pal_abi::{Deadline, Position, Readiness, Source, Whence};
+use linux_raw_sys::net::{AF_INET, AF_INET6};
+use pal_abi::{Deadline, Error, Extent, FilePart, Position, Readiness, Source, Transfer, TransferFlags, Whence};
 
 const CHUNK: usize = 128 * 1024;
 
@@ -100,8 +103,26 @@ pub fn copy(task: &Task, from: &mut End, to: &mut End, len: usize, no_wait: bool
     from.file.ops().seek(task, Whence::Current, done as i64).map(|_| done)
 }
 
+/// From a file to a TCP socket that doesn't wait, as a server has. `None` leaves the copy, or its error, to the libOS.
+fn send_by_host(from: &End, to: &File, len: usize) -> Option<Result<usize>> {
+    let socket = SocketFile::socket_of(to).ok().filter(|socket| [AF_INET, AF_INET6].contains(&socket.family()))?;
+    let Position::At(offset) = from.position else { return None };
+    let file = from.file.ops().as_host_file()?.host_stream().ok()??;
+    let part = FilePart { file, extent: Extent { offset, len: len as u64 } };
+    let how = Transfer { source: Some(&part), ..Transfer::next(TransferFlags::empty()) };
+    let is_eligible = socket.kind() == Kind::Stream && to.flags().contains(OpenFlags::O_NONBLOCK);
+    match is_eligible.then(|| pal().stream_write(socket.stream(), &how, [].as_slice().into()))? {
+        Err(Error::Unsupported | Error::Invalid | Error::BrokenPipe) => None,
+        outcome => Some(outcome.map_err(Errno::from)),
+    }
+}
+
 /// What the target doesn't take is left in the source, so a short write loses nothing.
 fn copy_from_offset(task: &Task, from: &mut End, to: &mut End, len: usize, no_wait: bool) -> Result<usize> {
+    if let Some(outcome) = send_by_host(from, &to.file, len) {
+        to.file.note_write(outcome, || len);
+        return outcome.inspect(|sent| from.advance(*sent));
+    }
     let mut buffer = vec![0; len.min(CHUNK)];
     let is_pipe = Pipe::of(&to.file).is_some();
     let mut is_first = true;

@@ -82,15 +82,20 @@ impl AddressSpace {
         self.lock().map(request)
     }
 
+    /// Whether the program has ever mapped any.
+    pub fn has_shared_memory(&self) -> bool {
+        self.has_shared_memory.load(Relaxed)
+    }
+
     /// Whether other processes may see the memory at `address`.
     pub fn is_shared(&self, address: usize) -> bool {
-        self.has_shared_memory.load(Relaxed)
+        self.has_shared_memory()
             && self.lock().regions.at(address).is_some_and(|region| region.traits.contains(Traits::SHARED))
     }
 
     /// At exit: what shared mappings hold must be free by the time that the parent hears of it.
     pub fn release_shared(&self) {
-        if self.has_shared_memory.load(Relaxed) {
+        if self.has_shared_memory() {
             let mut space = self.lock();
             let shared = space.regions.iter().filter(|region| region.traits.contains(Traits::SHARED));
             shared.map(|region| region.range).collect::<Vec<_>>().into_iter().for_each(|range| _ = space.unmap(range));

@@ -167,5 +167,6 @@ fn net(table: &Table) -> Result<Rules> {
         listen: rules("listen", address_rule)?,
         connect: rules("connect", connect_rule)?,
         deny: rules("deny", address_rule)?,
+        ..Rules::default()
     })
 }

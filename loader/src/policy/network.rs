@@ -119,7 +119,12 @@ mod tests {
 
     fn rules(listen: &str, connect: &str, deny: &str) -> Rules {
         let list = |text: &str| text.split_whitespace().map(|rule| address_rule(rule).unwrap()).collect();
-        Rules { listen: list(listen), connect: list(connect), deny: list(deny) }
+        Rules {
+            listen: list(listen),
+            connect: list(connect),
+            deny: list(deny),
+            local: vec![Ipv4Addr::new(198, 51, 99, 7).into()],
+        }
     }
 
     /// Those of the addresses that pass.
@@ -187,6 +192,18 @@ mod tests {
         let others = "10.1.0.1:82 11.0.0.1:80 10.9.0.1:80 [::ffff:10.9.0.1]:80 [::ffff:10.1.0.1]:9 [64:ff9b::a09:1]:9";
         assert_eq!(passing(&format!("{others} {allowed}"), |to| rules.lets_connect(Protocol::Tcp, to)), allowed);
         assert_eq!(passing("10.2.0.1:80", |to| rules.lets_connect(Protocol::Udp, to)), "");
+    }
+
+    #[test]
+    fn any_address_is_not_the_machines_own_and_deny_takes_the_unspecified_one() {
+        let (own, other) = ("198.51.99.7:1", "198.51.99.8:1");
+        assert_eq!(
+            passing(&format!("{own} {other}"), |to| rules("", "*:*", "").lets_connect(Protocol::Tcp, to)),
+            other
+        );
+        let rules = rules("", "*:*", "0.0.0.0:25 [::]:26");
+        let all = "192.0.2.1:25 192.0.2.1:26 [2001:db8::1]:25 [2001:db8::1]:26";
+        assert_eq!(passing(all, |to| rules.lets_connect(Protocol::Tcp, to)), "[2001:db8::1]:25");
     }
 
     #[test]

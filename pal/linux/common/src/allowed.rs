@@ -72,7 +72,7 @@ const SEND_FLAGS: u32 = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_OOB;
 const TCP_SETTINGS: &[u32] = &[TCP_NODELAY, TCP_CORK, TCP_QUICKACK, TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT];
 const SETTINGS: &[Check] = &[
     OneOf(1, &[SOL_SOCKET, LEVEL_TCP]),
-    When(1, SOL_SOCKET, &OneOf(2, &[SO_KEEPALIVE, SO_REUSEADDR])),
+    When(1, SOL_SOCKET, &OneOf(2, &[SO_KEEPALIVE])),
     When(1, LEVEL_TCP, &OneOf(2, TCP_SETTINGS)),
 ];
 const READINGS: &[Check] = &[
@@ -108,6 +108,7 @@ pub const HOST_CALLS: &[Row] = table! {
     __NR_accept4 [Null(1)] "takes a connection, at a socket that the monitor has made listen";
     __NR_getsockopt [All(READINGS)] "a socket's peer, error and state; no credentials or pidfds";
     __NR_setsockopt [All(SETTINGS)] "the options that are set for each connection; no routes, filters or lingering";
+    __NR_sendfile [] "sends a part of a file to a socket, with no copy";
     __NR_shutdown [] "ends a socket's reading or writing";
     __NR_lseek [] "moves a cursor";
     __NR_getdents64 [] "reads a directory";

@@ -28,6 +28,7 @@ pub fn addresses() {
         let options = [
             (SOL_SOCKET, SO_DETACH_FILTER),
             (SOL_SOCKET, SO_LINGER),
+            (SOL_SOCKET, SO_REUSEADDR),
             (SOL_SOCKET, SO_SNDTIMEO_OLD),
             (LEVEL_IP, IP_OPTIONS),
             (LEVEL_TCP, TCP_FASTOPEN_CONNECT),

@@ -106,6 +106,11 @@ pub fn write(stream: &Handle, how: &Transfer, buffers: &[Source<'_>]) -> Result<
 #[inline(never)]
 fn write_any(stream: &Handle, how: &Transfer, buffers: &[Source<'_>]) -> Result<usize> {
     let (fd, offset) = (handle::fd(stream)?, offset(stream, how)?);
+    if let Some(FilePart { file, extent }) = how.source {
+        let mut start = extent.offset;
+        // SAFETY: the kernel writes to `start` alone.
+        return Ok(unsafe { syscall!(__NR_sendfile, fd, handle::fd(file)?, &raw mut start, extent.len) }?);
+    }
     let vectored = |interruptible, flags: u32| {
         let arguments = arguments![fd, buffers.as_ptr(), buffers.len(), offset, 0, flags];
         // SAFETY: sources have the layout of `iovec`s, and the kernel only reads.

@@ -32,6 +32,8 @@ pub struct Rules {
     pub listen: Vec<Rule>,
     pub connect: Vec<Rule>,
     pub deny: Vec<Rule>,
+    /// This machine's own addresses, which `*` leaves out.
+    pub local: Vec<IpAddr>,
 }
 
 /// What `*` leaves out of a connect rule: all that leads to this machine or to its own networks.
@@ -102,6 +104,15 @@ impl Rule {
         self.protocol.is_none_or(|own| own == protocol) && self.ports.contains(&port)
     }
 
+    /// For `listen` and `deny`, where an unspecified address stands for every other, and `::` for IPv4 too.
+    fn covers(&self, ip: IpAddr) -> bool {
+        match self.hosts {
+            Hosts::Range(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 32) => ip.is_ipv4(),
+            Hosts::Range(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 128) => true,
+            _ => self.has_host(ip),
+        }
+    }
+
     fn has_host(&self, ip: IpAddr) -> bool {
         match self.hosts {
             Hosts::Any => true,
@@ -114,18 +125,12 @@ impl Rule {
 impl Rules {
     /// Whether the host may reach the sandbox at `address`.
     pub fn lets_listen(&self, protocol: Protocol, address: &Address) -> bool {
-        let ip = address.ip();
-        self.listen.iter().filter(|rule| rule.has_port(protocol, address.port)).any(|rule| match rule.hosts {
-            // A server at an unspecified address is reached at every other, and one at `::` by IPv4 too.
-            Hosts::Range(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 32) => ip.is_ipv4(),
-            Hosts::Range(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 128) => true,
-            _ => rule.has_host(ip),
-        })
+        self.listen.iter().any(|rule| rule.has_port(protocol, address.port) && rule.covers(address.ip()))
     }
 
     pub fn denies(&self, protocol: Protocol, address: &Address) -> bool {
         let ip = address.as_destination().ip();
-        let is_named = |rule: &Rule| rule.has_host(ip) || rule.has_host(beyond_translator(ip));
+        let is_named = |rule: &Rule| rule.covers(ip) || rule.covers(beyond_translator(ip));
         self.deny.iter().any(|rule| rule.has_port(protocol, address.port) && is_named(rule))
     }
 
@@ -145,7 +150,10 @@ impl Rules {
     /// By the rules that give addresses, not names.
     pub fn lets_connect(&self, protocol: Protocol, address: &Address) -> bool {
         let ip = address.as_destination().ip();
-        let is_public = || !NOT_PUBLIC.iter().any(|range| is_within(beyond_translator(ip), *range));
+        let is_public = || {
+            !self.local.contains(&beyond_translator(ip))
+                && !NOT_PUBLIC.iter().any(|range| is_within(beyond_translator(ip), *range))
+        };
         let allows = |rule: &Rule| rule.has_host(ip) && (rule.hosts != Hosts::Any || is_public());
         self.connect.iter().any(|rule| rule.has_port(protocol, address.port) && allows(rule))
             && !self.denies(protocol, address)

@@ -49,9 +49,10 @@ impl Bound {
         info.is_ok_and(|info| info.contains("\ntfd:")) && (protocol == Protocol::Udp || !has_stopped())
     }
 
-    fn is_reached_at(&self, destination: &Address, is_local: bool) -> bool {
+    /// For an address of this machine.
+    fn is_reached_at(&self, destination: &Address) -> bool {
         let (own, ip) = (self.address.ip(), destination.ip());
-        own == ip || own.is_unspecified() && is_local && (own.is_ipv4() == ip.is_ipv4() || self.is_dual)
+        own == ip || own.is_unspecified() && (own.is_ipv4() == ip.is_ipv4() || self.is_dual)
     }
 }
 
@@ -79,7 +80,10 @@ impl Table {
         epoll::add(&watch, socket.fd, EventData::new_u64(0), EventFlags::HUP)?;
         let is_dual = address.ip().is_ipv6() && !socket.is_v6_only()?;
         let bound = Bound { address, exposure, is_dual, peers: VecDeque::new(), watch };
-        self.sockets.insert((socket.protocol, address.port, socket.id()?), bound);
+        let id = socket.id()?;
+        // It may have had another port, which is the host's again.
+        self.sockets.retain(|(.., other), _| *other != id);
+        self.sockets.insert((socket.protocol, address.port, id), bound);
         Ok(())
     }
 
@@ -95,14 +99,36 @@ impl Table {
     /// Whether an open socket with this exposure is at `destination`.
     pub fn has(&mut self, protocol: Protocol, destination: &Address, exposure: Exposure) -> bool {
         let keys = (protocol, destination.port, 0)..=(protocol, destination.port, u64::MAX);
-        let is_local = destination.ip().is_loopback() || self.local.contains(&destination.ip());
+        // A socket can also be bound to a broadcast or multicast address, which leads to other machines.
+        if !destination.ip().is_loopback() && !self.local.contains(&destination.ip()) {
+            return false;
+        }
         loop {
             let mut sockets = self.sockets.range(keys.clone());
-            match sockets.find(|(_, bound)| bound.exposure == exposure && bound.is_reached_at(destination, is_local)) {
+            match sockets.find(|(_, bound)| bound.exposure == exposure && bound.is_reached_at(destination)) {
                 Some((_, bound)) if bound.is_live(protocol) => return true,
                 Some((&key, _)) => self.sockets.remove(&key),
                 None => return false,
             };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use pal_abi::Family;
+    use std::net::Ipv4Addr;
+
+    #[test]
+    fn a_socket_has_one_entry_and_none_leads_off_the_machine() {
+        let fd = super::super::socket::create(Protocol::Udp, Family::V4).unwrap();
+        let (socket, mut table) = (Socket::of(&fd).unwrap(), Table::new(Vec::new()));
+        for ip in [Ipv4Addr::BROADCAST, Ipv4Addr::new(239, 1, 1, 1)] {
+            let address = Address::new(ip.into(), ip.octets()[0].into());
+            table.add(&socket, address, Exposure::Client).unwrap();
+            assert!(!table.has(Protocol::Udp, &address, Exposure::Client));
+            assert_eq!(table.sockets.keys().map(|(_, port, _)| *port).collect::<Vec<_>>(), [address.port]);
         }
     }
 }

@@ -58,6 +58,9 @@ impl Network {
         let own = private::in_guest(socket.address()?);
         if self.own.get(socket, own.port)?.is_none() {
             // The host has bound it, on a write that had nowhere to go.
+            if socket.may_share_port()? {
+                return Err(Errno::ACCESS);
+            }
             self.open_ears(socket, own, Exposure::Client)?;
         }
         if route == Route::Private {

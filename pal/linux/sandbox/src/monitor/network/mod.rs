@@ -7,6 +7,7 @@ mod datagrams;
 mod filter;
 mod loopback;
 mod names;
+mod sharing;
 mod socket;
 
 use super::reply::Reply;
@@ -16,7 +17,7 @@ use linux_common::network::private;
 use linux_common::protocol::{MAX_DATAGRAM, Network as Request};
 use loopback::Loopback;
 use names::Names;
-use pal_abi::{Address, Family, NAME_SERVER, PRIVATE_ADDRESS, Protocol, TcpState};
+use pal_abi::{Address, Family, NAME_SERVER, PRIVATE_ADDRESS, Protocol, SocketOption, TcpState};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, Shutdown};
 use socket::Socket;
@@ -69,10 +70,11 @@ fn exposed(exposure: Exposure) -> Reply {
 
 impl Network {
     pub fn new(plan: &Plan, resolver: &OwnedFd, random: impl AsFd) -> Result<Self> {
-        let own = Table::new(plan.config.interfaces.iter().map(|interface| interface.ip).collect());
+        let local: Vec<_> = plan.config.interfaces.iter().map(|interface| interface.ip).collect();
+        let own = Table::new(local.clone());
         let names = Names::new(rustix::io::fcntl_dupfd_cloexec(resolver, 0)?);
         Ok(Self {
-            rules: plan.network.clone(),
+            rules: Rules { local, ..plan.network.clone() },
             names,
             loopback: Loopback::new(random)?,
             own,
@@ -94,6 +96,9 @@ impl Network {
             (Request::ReceiveFrom(peeks), Protocol::Udp) => self.receive_from(socket, peeks),
             (Request::OwnAddress, _) => Reply::encoded(&own_address(socket)?),
             (Request::Option(option), _) => socket.option(option).map(|value| Reply::value((value as u32).into())),
+            (Request::SetOption(option @ (SocketOption::ReuseAddress | SocketOption::ReusePort), 0), Protocol::Udp) => {
+                socket.stop_sharing(option).map(Reply::done)
+            }
             (Request::SetOption(option, value), _) => socket.set_option(option, value).map(Reply::done),
             _ => Err(Errno::OPNOTSUPP),
         }
@@ -121,6 +126,7 @@ impl Network {
         }
         let address = match exposure {
             Exposure::Private => self.loopback.bind(socket, address)?,
+            Exposure::Client if socket.protocol == Protocol::Udp => socket.bind_alone(&address)?,
             _ => socket.bind(&address).and_then(|()| socket.address())?,
         };
         if socket.protocol == Protocol::Udp { self.open_ears(socket, address, exposure) } else { Ok(()) }
@@ -131,7 +137,7 @@ impl Network {
         if !matches!(socket.state()?, TcpState::Closed | TcpState::Listen) {
             return Err(Errno::INVAL);
         }
-        let judge = || match socket.address()? {
+        let judge = |hosts: Address| match hosts {
             hosts if private::is_in_range(&hosts) => match self.loopback.is_own(Protocol::Tcp, &hosts) {
                 true => Ok((private::in_guest(hosts), Exposure::Private)),
                 false => Err(Errno::INVAL),
@@ -139,11 +145,14 @@ impl Network {
             address if self.rules.lets_listen(Protocol::Tcp, &address) => Ok((address, Exposure::Public)),
             _ => Err(Errno::ACCESS),
         };
-        let (_, exposure) = judge()?;
+        let hosts = socket.address()?;
+        let (_, exposure) = judge(hosts)?;
+        // A socket that has given its port up still reports it, and `listen` would choose one that no rule covers.
+        socket.bind(&hosts).or_else(|error| if error == Errno::INVAL { Ok(()) } else { Err(error) })?;
         socket.wear((exposure == Exposure::Private).then_some(&self.loopback.badge))?;
         net::listen(socket.fd, backlog.try_into().unwrap_or(i32::MAX))?;
-        // A socket that had given its port up has a new one now.
-        let outcome = judge().and_then(|(address, exposure)| self.own.add(socket, address, exposure));
+        let outcome =
+            socket.address().and_then(judge).and_then(|(address, exposure)| self.own.add(socket, address, exposure));
         outcome.inspect_err(|_| _ = net::shutdown(socket.fd, Shutdown::Read)).map(|()| exposure)
     }
 
@@ -208,7 +217,7 @@ impl Network {
         let before = private::in_guest(socket.address()?);
         net::connect_unspec(socket.fd)?;
         // A port that the host chose is given up.
-        if socket.protocol == Protocol::Udp && socket.address()?.port == 0 {
+        if socket.protocol == Protocol::Udp && private::in_guest(socket.address()?).port != before.port {
             self.own.remove(socket, before.port)?;
             socket.set_filter(filter::NOBODY)?;
         }
