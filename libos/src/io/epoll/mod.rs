@@ -113,7 +113,7 @@ impl Epoll {
     }
 
     /// epoll_wait: fills `buffer` with events, and gives their number; 0 at the deadline.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&self, task: &Task, file: &Arc<File>, buffer: Sink<'_>, deadline: Deadline) -> Result<usize> {
         if let Some(set) = &self.host_set
             && self.own.is_empty()
@@ -127,6 +127,7 @@ impl Epoll {
     }
 
     /// Gives `None` if an own member joins meanwhile.
+    #[inline(always)]
     fn wait_in_host(&self, task: &Task, set: &Handle, buffer: &Sink<'_>, deadline: Deadline) -> Result<Option<usize>> {
         if deadline == Deadline::NOW {
             return Ok(Some(read_set(set, sink_part(buffer, 0, usize::MAX), deadline)?));
@@ -182,6 +183,7 @@ impl Epoll {
     }
 }
 
+#[inline(always)]
 fn read_set(set: &Handle, buffer: Sink<'_>, deadline: Deadline) -> pal_abi::Result<usize> {
     let flags = if deadline == Deadline::NOW { TransferFlags::empty() } else { TransferFlags::INTERRUPTIBLE };
     let how = Transfer { deadline, ..Transfer::next(flags) };

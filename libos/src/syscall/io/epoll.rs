@@ -50,7 +50,7 @@ pub fn epoll_ctl(task: &Task, epoll: Fd, operation: u32, fd: Fd, event: GuestPtr
     epoll.downcast::<Epoll>().ok_or(Errno::EINVAL)?.control(task, action, fd, &file, wanted)
 }
 
-#[inline]
+#[inline(always)]
 fn wait_until(task: &Task, epoll: Fd, events: GuestPtr<Event>, room: i32, deadline: Deadline) -> Result<usize> {
     let file = task.files.get(epoll)?;
     ensure!(room > 0 && room as usize <= i32::MAX as usize / size_of::<Event>(), EINVAL);

@@ -62,7 +62,7 @@ fn entry(object: &Handle) -> Option<pollfd> {
 }
 
 /// Gives the number of bytes of records.
-#[inline]
+#[inline(always)]
 pub fn read_set(set: Fd, buffers: &[Sink<'_>], wait: &Wait) -> Result<usize> {
     let [buffer] = buffers else { return Err(Error::Invalid) };
     let (address, len) = buffer.parts();
