@@ -10,6 +10,7 @@ use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
 use pal_abi::Protocol;
 use pal_abi::launch::MountKind;
 use std::ffi::OsStr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
 /// Longer guest paths don't widen the column.
@@ -62,11 +63,14 @@ pub fn run(file: &OsStr) -> Result<()> {
     super::print(&lines.join("\n"))
 }
 
+/// What `*` means in `listen` and `deny`, where an unspecified address is as wide.
+const EVERYWHERE: &str = "any address";
+
 fn describe_network(rules: &Rules) -> Vec<String> {
     let kinds = [
-        ("may listen at", "any address", &rules.listen),
+        ("may listen at", EVERYWHERE, &rules.listen),
         ("may connect to", "any public address", &rules.connect),
-        ("may never connect to", "any address", &rules.deny),
+        ("may never connect to", EVERYWHERE, &rules.deny),
     ];
     let mut lines = vec!["Network      its own loopback, and none of the host's".to_owned()];
     for (verb, any, rules) in kinds {
@@ -79,7 +83,12 @@ fn describe_network(rules: &Rules) -> Vec<String> {
 }
 
 fn describe_rule(rule: &Rule, any: &str) -> String {
-    let hosts = if rule.hosts == Hosts::Any { any.to_owned() } else { rule.hosts.to_string() };
+    let hosts = match rule.hosts {
+        Hosts::Any => any.to_owned(),
+        Hosts::Range(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 32) if any == EVERYWHERE => "any IPv4 address".into(),
+        Hosts::Range(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 128) if any == EVERYWHERE => EVERYWHERE.into(),
+        _ => rule.hosts.to_string(),
+    };
     let protocol = match rule.protocol {
         Some(Protocol::Tcp) => "TCP",
         Some(Protocol::Udp) => "UDP",

@@ -19,7 +19,9 @@ const MAPPED_PREFIX: u8 = 96;
 /// Reads a `listen` or `deny` rule.
 pub fn address_rule(text: &str) -> Result<Rule> {
     match connect_rule(text)? {
-        Rule { hosts: Hosts::Name(_), .. } => Err(bad_rule(text, "only a connect rule can name a host")),
+        Rule { hosts: Hosts::Name(_), .. } => {
+            Err(bad_rule(text, "only a connect rule can name a host; give an address, such as 127.0.0.1"))
+        }
         rule => Ok(rule),
     }
 }

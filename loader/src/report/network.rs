@@ -38,7 +38,15 @@ impl Refusals {
     }
 
     pub fn explain(&self, rules: &Rules) -> impl Iterator<Item = String> {
-        self.0.iter().filter_map(|refusal| explain(refusal, rules))
+        self.0.iter().filter(|refusal| !self.is_probe(refusal)).filter_map(|refusal| explain(refusal, rules))
+    }
+
+    /// A resolver ranks addresses by connecting a UDP socket to the port that the program is about to use for TCP.
+    fn is_probe(&self, refusal: &Refusal) -> bool {
+        let Refusal::Connect(Protocol::Udp, probed) = refusal else { return false };
+        self.0.iter().any(|other| {
+            matches!(other, Refusal::Listen(Protocol::Tcp, at) | Refusal::Connect(Protocol::Tcp, at) if at.port == probed.port)
+        })
     }
 }
 
@@ -84,4 +92,23 @@ fn explain(refusal: &Refusal, rules: &Rules) -> Option<String> {
 /// What a user at a terminal is told of a server that only the sandbox can reach.
 pub fn private_notice(protocol: Protocol, at: Address) -> String {
     format!("{at} is private to the sandbox; open it to the host with {}", flag("listen", protocol, at))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::net::Ipv4Addr;
+
+    #[test]
+    fn a_resolvers_probe_gets_no_advice() {
+        let at = |port| Address::new(Ipv4Addr::LOCALHOST.into(), port);
+        let mut refusals = Refusals::default();
+        refusals.record(Refusal::Connect(Protocol::Udp, at(8000)));
+        refusals.record(Refusal::Connect(Protocol::Udp, at(9000)));
+        refusals.record(Refusal::Listen(Protocol::Tcp, at(8000)));
+        let rules = Rules::default();
+        let flags: Vec<_> =
+            refusals.explain(&rules).filter_map(|line| Some(line.split_once("--")?.1.to_owned())).collect();
+        assert_eq!(flags, ["connect udp:127.0.0.1:9000", "listen tcp:127.0.0.1:8000"]);
+    }
 }

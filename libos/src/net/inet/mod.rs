@@ -128,7 +128,12 @@ impl InetSocket {
     fn expose(&self, change: &Change<'_>, serves: bool, address: impl Fn() -> Result<Address>) -> Result<()> {
         let outcome = host::change(&self.stream, change);
         match outcome {
-            Err(Errno::EACCES) => launcher::report(&Report::ListenDenied(self.protocol, address()?)),
+            Err(Errno::EACCES) => {
+                // A port of the guest's choice would have been refused at `bind`, so this one was the host's.
+                let at =
+                    if matches!(change, Change::Listen(_)) { Address { port: 0, ..address()? } } else { address()? };
+                launcher::report(&Report::ListenDenied(self.protocol, at));
+            }
             Ok(PRIVATE_ADDRESS) if serves => launcher::report(&Report::PrivateServer(self.protocol, address()?)),
             _ => {}
         }
