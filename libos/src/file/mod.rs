@@ -55,6 +55,13 @@ impl<'a> Pollable<'a> {
     }
 }
 
+/// The kinds of file whose transfers are inlined.
+pub enum BusyKind<'a> {
+    Regular(&'a HostFile),
+    Stream(&'a crate::io::Stream),
+    Other,
+}
+
 /// What a kind of file does. The defaults are Linux's answers for a file that can't.
 pub trait FileOps: Any + Send + Sync {
     fn read(&self, _io: Io<'_>, _buffers: &[Sink<'_>]) -> Result<usize> {
@@ -123,9 +130,9 @@ pub trait FileOps: Any + Send + Sync {
         None
     }
 
-    /// A quicker [`File::downcast`], for the busiest kind of file.
-    fn as_host_file(&self) -> Option<&HostFile> {
-        None
+    /// A quicker [`File::downcast`], for the busiest kinds of file.
+    fn busy_kind(&self) -> BusyKind<'_> {
+        BusyKind::Other
     }
 
     /// Called before another picoprocess gets this file, to move what must stay shared out of this one.
@@ -208,10 +215,10 @@ impl File {
             return Err(self.refusal(task, position));
         }
         let io = Io { task, file: self, position };
-        // A regular file is named, so that its transfer is inlined.
-        let outcome = match self.ops().as_host_file() {
-            Some(file) => file.read(io, buffers),
-            None => self.ops().read(io, buffers),
+        let outcome = match self.ops().busy_kind() {
+            BusyKind::Regular(file) => file.read(io, buffers),
+            BusyKind::Stream(stream) => stream.read(io, buffers),
+            BusyKind::Other => self.ops().read(io, buffers),
         };
         self.note_read(outcome);
         outcome
@@ -223,9 +230,10 @@ impl File {
             return Err(self.refusal(task, position));
         }
         let io = Io { task, file: self, position };
-        let outcome = match self.ops().as_host_file() {
-            Some(file) => file.write(io, buffers),
-            None => self.ops().write(io, buffers),
+        let outcome = match self.ops().busy_kind() {
+            BusyKind::Regular(file) => file.write(io, buffers),
+            BusyKind::Stream(stream) => stream.write(io, buffers),
+            BusyKind::Other => self.ops().write(io, buffers),
         };
         self.note_write(outcome, || buffers.total());
         outcome

@@ -5,7 +5,7 @@ use super::host_node::{HostNode, Regime, Stream, itself, locate, metadata_of_str
 use super::listing::Listing;
 use super::{Location, ownership};
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{Backing, File, FileOps, Io, Nature, OpenFlags};
+use crate::file::{Backing, BusyKind, File, FileOps, Io, Nature, OpenFlags};
 use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
 use crate::io;
@@ -176,8 +176,8 @@ impl HostFile {
 }
 
 impl FileOps for HostFile {
-    fn as_host_file(&self) -> Option<&Self> {
-        Some(self)
+    fn busy_kind(&self) -> BusyKind<'_> {
+        BusyKind::Regular(self)
     }
 
     #[inline(always)]

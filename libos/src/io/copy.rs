@@ -4,6 +4,7 @@ use super::pipe::{ATOMIC_WRITE, Pipe};
 use super::wait_until_ready;
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{File, FileOps, OpenFlags, Pollable};
+use crate::fs::HostFile;
 use crate::guest::Sources;
 use crate::host::pal;
 use crate::net::{Kind, SocketFile};
@@ -107,7 +108,7 @@ pub fn copy(task: &Task, from: &mut End, to: &mut End, len: usize, no_wait: bool
 fn send_by_host(from: &End, to: &File, len: usize) -> Option<Result<usize>> {
     let socket = SocketFile::socket_of(to).ok().filter(|socket| [AF_INET, AF_INET6].contains(&socket.family()))?;
     let Position::At(offset) = from.position else { return None };
-    let file = from.file.ops().as_host_file()?.host_stream().ok()??;
+    let file = from.file.downcast::<HostFile>()?.host_stream().ok()??;
     let part = FilePart { file, extent: Extent { offset, len: len as u64 } };
     let how = Transfer { source: Some(&part), ..Transfer::next(TransferFlags::empty()) };
     let is_eligible = socket.kind() == Kind::Stream && to.flags().contains(OpenFlags::O_NONBLOCK);

@@ -3,7 +3,7 @@
 use super::pipe::ATOMIC_WRITE;
 use super::terminal::HostTerminal;
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{Backing, Descriptor, Fd, File, FileOps, Io, OpenFlags, Pollable};
+use crate::file::{Backing, BusyKind, Descriptor, Fd, File, FileOps, Io, OpenFlags, Pollable};
 use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
 use crate::net::{self, SocketFile};
@@ -116,11 +116,17 @@ impl Stream {
 }
 
 impl FileOps for Stream {
-    fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
-        let read = || read_host(&self.handle, io, buffers);
-        if self.is_reopened { self.when_ready(io, Readiness::READ, read) } else { read() }
+    fn busy_kind(&self) -> BusyKind<'_> {
+        BusyKind::Stream(self)
     }
 
+    #[inline(always)]
+    fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
+        let read = || read_host(&self.handle, io, buffers);
+        if self.is_reopened { self.when_ready(io, Readiness::READ, read) } else { read_host(&self.handle, io, buffers) }
+    }
+
+    #[inline(always)]
     fn write(&self, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
         if !self.is_reopened {
             return write_host(&self.handle, io, buffers);

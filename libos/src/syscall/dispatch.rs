@@ -1,6 +1,6 @@
 //! From the guest's registers to a handler, and back.
 
-use super::io::transfer;
+use super::io::{epoll, transfer};
 use super::stats::{self, Entry};
 use super::{Argument, REFUSED, TABLE, trace};
 use crate::cpu::SYSCALL_LEN;
@@ -57,16 +57,19 @@ fn observe(task: &mut Task, entry: Option<Entry>) -> Result<usize> {
 pub fn from_rewritten_site(task: &mut Task) {
     // The host's kernel leaves the return predictor cold, so each frame that is open across a host call costs a
     // misprediction. The busiest calls are inlined into the loop.
-    let [fd, buffer, len, offset, ..] = task.cpu.arguments();
+    let [fd, buffer, len, last, ..] = task.cpu.arguments();
     let outcome = match number(task) as u32 {
         _ if is_observed() => observe(task, Some(Entry::Rewritten)),
         linux::__NR_read => transfer::read(task, Fd::decode(fd), Argument::decode(buffer), len as usize),
         linux::__NR_write => transfer::write(task, Fd::decode(fd), Argument::decode(buffer), len as usize),
         linux::__NR_pread64 => {
-            transfer::pread64(task, Fd::decode(fd), Argument::decode(buffer), len as usize, offset as i64)
+            transfer::pread64(task, Fd::decode(fd), Argument::decode(buffer), len as usize, last as i64)
         }
         linux::__NR_pwrite64 => {
-            transfer::pwrite64(task, Fd::decode(fd), Argument::decode(buffer), len as usize, offset as i64)
+            transfer::pwrite64(task, Fd::decode(fd), Argument::decode(buffer), len as usize, last as i64)
+        }
+        linux::__NR_epoll_wait => {
+            epoll::epoll_wait(task, Fd::decode(fd), Argument::decode(buffer), len as i32, last as i32)
         }
         _ => handle(task),
     };

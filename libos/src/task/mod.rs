@@ -96,6 +96,12 @@ impl Task {
         *self.process.resources.lock() = (Arc::downgrade(&self.files), Arc::downgrade(&self.fs));
     }
 
+    /// Whether the picoprocess has no other. Each task and each process holds the address space.
+    #[inline]
+    pub fn is_only_task(&self) -> bool {
+        Arc::strong_count(&self.memory) == 2
+    }
+
     pub fn is_main_thread(&self) -> bool {
         self.thread.tid == self.process.pid
     }

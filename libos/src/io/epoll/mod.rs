@@ -133,11 +133,17 @@ impl Epoll {
             return Ok(Some(read_set(set, sink_part(buffer, 0, usize::MAX), deadline)?));
         }
         let carrier = &task.thread.carrier;
-        self.in_host.lock().push(carrier.clone());
+        // Only another thread can add a member meanwhile.
+        let has_company = !task.is_only_task();
+        if has_company {
+            self.in_host.lock().push(carrier.clone());
+        }
         let outcome = task.wait_in_host(|| {
             self.own.is_empty().then(|| read_set(set, sink_part(buffer, 0, usize::MAX), deadline)).transpose()
         });
-        self.in_host.lock().retain(|other| !Arc::ptr_eq(other, carrier));
+        if has_company {
+            self.in_host.lock().retain(|other| !Arc::ptr_eq(other, carrier));
+        }
         outcome
     }
 

@@ -59,6 +59,7 @@ fn wait_until(task: &Task, epoll: Fd, events: GuestPtr<Event>, room: i32, deadli
     epoll.wait(task, &file, buffer, deadline).map_err(Errno::ignoring_sa_restart)
 }
 
+#[inline(always)]
 pub fn epoll_wait(task: &Task, epoll: Fd, events: GuestPtr<Event>, room: i32, timeout: i32) -> Result<usize> {
     wait_until(task, epoll, events, room, deadline(task, milliseconds(timeout)))
 }

@@ -21,6 +21,7 @@ use pal_abi::{Address, Family, NAME_SERVER, PRIVATE_ADDRESS, Protocol, SocketOpt
 use rustix::io::{Errno, Result};
 use rustix::net::{self, Shutdown};
 use socket::Socket;
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -28,6 +29,8 @@ pub struct Network {
     rules: Rules,
     loopback: Loopback,
     own: Table,
+    /// The TCP ports at which the sandbox has served the host.
+    served: BTreeSet<u16>,
     names: Names,
     heard: datagrams::Heard,
     /// Room for one that is being received.
@@ -78,6 +81,7 @@ impl Network {
             names,
             loopback: Loopback::new(random)?,
             own,
+            served: BTreeSet::new(),
             heard: Default::default(),
             datagram: vec![0; MAX_DATAGRAM],
         })
@@ -153,6 +157,7 @@ impl Network {
         net::listen(socket.fd, backlog.try_into().unwrap_or(i32::MAX))?;
         let outcome =
             socket.address().and_then(judge).and_then(|(address, exposure)| self.own.add(socket, address, exposure));
+        self.served.extend(socket.address().ok().filter(|_| exposure == Exposure::Public).map(|at| at.port));
         outcome.inspect_err(|_| _ = net::shutdown(socket.fd, Shutdown::Read)).map(|()| exposure)
     }
 
@@ -182,6 +187,9 @@ impl Network {
         } else if ![0, NAME_SERVER.port].contains(&to.port) && self.rules.names_for(protocol, to.port).next().is_some()
         {
             Err(Errno::STALE)
+        } else if protocol == Protocol::Tcp && to.ip().is_loopback() && self.served.contains(&to.port) {
+            // Its own server is down, and a client that waits for it expects this.
+            Err(Errno::CONNREFUSED)
         } else {
             Err(Errno::ACCESS)
         }
