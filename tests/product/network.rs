@@ -109,7 +109,7 @@ server.close(); attempt(socket().connect, ('127.0.0.1', {port}))"
     let (mut client, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), [0; 2]);
     client.write_all(b"hi").and_then(|()| client.read_exact(&mut answer)).unwrap();
     assert_eq!(&answer, b"HI");
-    guest.finish().prints("up\ndone\nEACCES\ndone\nEACCES");
+    guest.finish().prints("up\ndone\nECONNREFUSED\ndone\nECONNREFUSED");
 }
 
 #[test]

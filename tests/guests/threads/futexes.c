@@ -48,12 +48,14 @@ int main(void) {
     CHECK_ERRNO(futex(&word, FUTEX_UNLOCK_PI, 0, 0, 0), EPERM);
 
     pthread_t first = start(wait_for_bits, 1), second = start(wait_for_bits, 2);
-    for (int moved = 0; moved < 2; sched_yield())
-        moved += CHECK_OK(futex(&word, FUTEX_CMP_REQUEUE, 0, 2, 0));
-    CHECK_EQ(futex(&word, FUTEX_WAKE, 9, 0, 0), 0);
-    CHECK_EQ(futex(&other, FUTEX_WAKE_BITSET, 9, 0, 2), 1);
+    // Linux may put a waiter back on its first word at any time, so each step is repeated until it finds one.
+    do
+        CHECK_OK(futex(&word, FUTEX_CMP_REQUEUE, 0, 2, 0)), sched_yield();
+    while (CHECK_OK(futex(&other, FUTEX_WAKE_BITSET, 9, 0, 2)) == 0);
     finish(second);
-    CHECK_EQ(futex(&word, FUTEX_WAKE_OP, 1, 1, FUTEX_OP(FUTEX_OP_ADD, 3, FUTEX_OP_CMP_EQ, 0)), 1);
+    do
+        CHECK_OK(futex(&word, FUTEX_CMP_REQUEUE, 0, 2, 0)), other = 0, sched_yield();
+    while (CHECK_OK(futex(&word, FUTEX_WAKE_OP, 1, 1, FUTEX_OP(FUTEX_OP_ADD, 3, FUTEX_OP_CMP_EQ, 0))) == 0);
     CHECK_EQ(other, 3);
     finish(first);
 
