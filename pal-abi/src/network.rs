@@ -191,7 +191,7 @@ pub enum SocketOption {
 
 /// The states of RFC 9293.
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the RFC defines them")]
 pub enum TcpState {
     Established = 1,
@@ -210,7 +210,7 @@ pub enum TcpState {
 
 /// How a `tcp:` stream is doing. A host gives 0 for what it doesn't know.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TcpStatus {
     /// Its state.
     pub state: TcpState,

@@ -134,7 +134,7 @@ bitflags! {
 
     /// Options of a [`Transfer`].
     #[repr(transparent)]
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
     pub struct TransferFlags: u32 {
         /// The call is interruptible, and may give [`Error::Preempted`](crate::Error::Preempted).
         const INTERRUPTIBLE = 1;
@@ -236,7 +236,7 @@ pub enum Device {
 
 /// Where in a stream a transfer happens.
 #[repr(C, u32)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Position {
     /// Next in the stream. For a file that is its cursor, which moves; only standard streams and directories have
     /// one without [`Capabilities::CURSORS`](crate::Capabilities::CURSORS).
