@@ -1,5 +1,6 @@
 //! Tests of Graphene as a user meets it, where Linux is no oracle. See docs/testing.md.
 
+mod audit;
 mod bad_input;
 mod command_line;
 mod deaths;

@@ -11,7 +11,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-const LATER: [&str; 5] = ["--name", "--libc", "--key", "--limit", "--audit"];
+const LATER: [&str; 4] = ["--name", "--libc", "--key", "--limit"];
 
 const USAGE: &str = "\
 graphene-run [OPTIONS] [--] PROGRAM [ARGS...]
@@ -48,6 +48,7 @@ pub struct Options {
     pub variables: Vec<Variable>,
     pub listen: Vec<Rule>,
     pub connect: Vec<Rule>,
+    pub audit: Option<PathBuf>,
     pub trace: Option<Destination>,
     pub stats: Option<Destination>,
     pub basic: bool,
@@ -79,6 +80,7 @@ fn grammar() -> Command {
                 .value_parser(["rewrite", "trap"])
                 .default_value("rewrite")
                 .overrides_with("entry"),
+            option("audit", "FILE", "Log what the policy denies, as JSON lines").overrides_with("audit"),
             log("trace", "Print each system call, to standard error by default"),
             log("stats", "At exit, print counts of system calls as JSON"),
             Arg::new("command").value_parser(value_parser!(OsString)).num_args(1..).trailing_var_arg(true).hide(true),
@@ -107,6 +109,10 @@ impl Options {
             variables: values(&matches, "env").map(|word| variable(word)).collect::<Result<_>>()?,
             listen: rules(&matches, "listen", address_rule)?,
             connect: rules(&matches, "connect", connect_rule)?,
+            audit: values(&matches, "audit")
+                .next()
+                .map(|file| paths::host(file).map_err(|error| error.at("--audit")))
+                .transpose()?,
             trace: destination(&matches, "trace")?,
             stats: destination(&matches, "stats")?,
             basic: values(&matches, "host").next().map_or(Ok(false), |host| is_basic(host))?,

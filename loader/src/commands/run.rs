@@ -5,7 +5,7 @@ use crate::caller::{self, Caller};
 use crate::error::{Error, Result, reason};
 use crate::manifest::Manifest;
 use crate::policy::{Policy, Request};
-use crate::report::{self, Reports};
+use crate::report::{self, Audit, Reports};
 use crate::text::{say, show};
 use linux_sandbox::{Ending, Plan};
 use pal_abi::launch::Config;
@@ -42,6 +42,7 @@ fn run(caller: &Caller) -> Result<Ending> {
     // These come last, so that a mistake above truncates nothing.
     let trace = options.trace.map(|destination| open(&destination, "--trace")).transpose()?;
     let stats = options.stats.map(|destination| open(&destination, "--stats")).transpose()?;
+    let audit = options.audit.map(|path| Audit::start(&path, &policy)).transpose()?;
     let plan = Plan {
         config: Config { trace: trace.is_some(), stats: stats.is_some(), rewrite: options.rewrite, ..config },
         sources: policy.sources(),
@@ -52,7 +53,11 @@ fn run(caller: &Caller) -> Result<Ending> {
     };
     report::warnings(&policy, caller).iter().for_each(|warning| say(warning));
     let mut reports = Reports::default();
-    let ending = linux_sandbox::run(plan, &mut |report| reports.record(report));
+    let ending = linux_sandbox::run(plan, &mut |report| {
+        audit.iter().for_each(|audit| audit.record(&report));
+        reports.record(report);
+    });
+    audit.into_iter().for_each(Audit::finish);
     let ending = ending.map_err(|error| Error(error.to_string()))?;
 
     let counts = stats.and_then(|file| Some((file, reports.stats()?)));

@@ -1,11 +1,13 @@
 //! Turns what a sandbox reports into messages. A hostile guest writes the reports, so all that is kept is bounded.
 
+mod audit;
 mod denials;
 mod network;
 mod start;
 mod stats;
 mod warnings;
 
+pub use audit::Audit;
 pub use warnings::warnings;
 
 use crate::error::OWN_ERROR;

@@ -8,6 +8,7 @@
 //!
 //! docs/security.md says what each layer holds.
 
+pub mod audit;
 mod channel;
 mod confine;
 mod error;

@@ -115,6 +115,7 @@ impl Resolver {
         if self.rules.lets_look_up(&name) {
             return Ok(name);
         }
+        crate::audit::record("look up", &name, "no rule");
         if let Ok(mut refused) = self.refused.lock()
             && refused.len() < MAX_REFUSED
             && !refused.contains(&name)

@@ -5,6 +5,7 @@
 
 mod attributes;
 mod children;
+mod denials;
 mod files;
 mod filter;
 mod grants;
@@ -129,7 +130,9 @@ impl<'a> Monitor<'a> {
         let client = message.fds.remove(0);
         let reply = match postcard::take_from_bytes(message.bytes) {
             _ if message.lost_fds => Err(Errno::MFILE),
-            Ok((request, payload)) => self.answer(request, &message.fds, payload),
+            Ok((request, payload)) => self
+                .answer(request, &message.fds, payload)
+                .inspect_err(|&error| denials::path(&self.policy, request, &message.fds, error)),
             Err(_) => Err(Errno::INVAL),
         };
         // Once the client has its answer, its own handles must be the last ones.

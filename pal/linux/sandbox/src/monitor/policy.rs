@@ -135,6 +135,11 @@ impl Policy {
         if self.pinned.contains(directory, name)? { Err(Errno::BUSY) } else { Ok(mount) }
     }
 
+    /// Whether the mounts keep this path of the host's from the guest, where the kernel doesn't.
+    pub fn hides(&self, path: &std::path::Path) -> bool {
+        self.grants.as_ref().is_some_and(|grants| grants.reach(path) == Reach::Hidden)
+    }
+
     /// Whether a path may lead to `file`, leaving aside that it may be an inherited stream.
     pub fn shows(&self, file: &OwnedFd) -> Result<bool> {
         self.grants.as_ref().map_or(Ok(true), |grants| Ok(grants.reach(&host_path(file)?) != Reach::Hidden))

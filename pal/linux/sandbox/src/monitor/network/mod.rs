@@ -89,7 +89,7 @@ impl Network {
 
     pub fn answer(&mut self, request: Request, fd: &OwnedFd, payload: &[u8]) -> Result<Reply> {
         let socket = &Socket::of(fd)?;
-        match (request, socket.protocol) {
+        let reply = match (request, socket.protocol) {
             (Request::Bind(address), _) => self.bind(socket, address).map(exposed),
             (Request::Listen(backlog), Protocol::Tcp) => self.listen(socket, backlog).map(exposed),
             (Request::Connect(to), Protocol::Tcp) => self.connect(socket, to.as_destination()).map(Reply::done),
@@ -105,7 +105,11 @@ impl Network {
             }
             (Request::SetOption(option, value), _) => socket.set_option(option, value).map(Reply::done),
             _ => Err(Errno::OPNOTSUPP),
+        };
+        if matches!(reply, Err(Errno::ACCESS)) {
+            super::denials::address(&self.rules, request, socket.protocol, socket.address().ok());
         }
+        reply
     }
 
     fn bind(&mut self, socket: &Socket<'_>, address: Address) -> Result<Exposure> {

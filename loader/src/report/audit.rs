@@ -1,0 +1,49 @@
+//! `--audit`.
+
+use crate::error::{Error, Result, reason};
+use crate::paths;
+use crate::policy::Policy;
+use crate::text::{say, show};
+use linux_sandbox::audit::{self, Log};
+use pal_abi::launch::{Denial, MountKind, Report};
+use std::fs::File;
+use std::path::Path;
+
+pub struct Audit<'a> {
+    log: Log,
+    policy: &'a Policy,
+}
+
+impl<'a> Audit<'a> {
+    pub fn start(path: &Path, policy: &'a Policy) -> Result<Self> {
+        let log = File::create(path).and_then(Log::start);
+        let log = log.map_err(|error| Error(format!("--audit: can't write to {}: {}", show(path), reason(&error))))?;
+        if let Some(mount) = writable_mount_above(path, policy) {
+            let (path, mount) = (show(path), show(mount));
+            say(&format!("--audit: the program can change {path}, since {mount} is writable; keep the log elsewhere"));
+        }
+        Ok(Self { log, policy })
+    }
+
+    pub fn record(&self, report: &Report) {
+        let is_plain_miss =
+            |path: &Path| self.policy.tree.covering(path).is_some_and(|(_, node)| node.is_private()) && !path.exists();
+        match report {
+            Report::Denied { denial: Denial::Hidden, path } if is_plain_miss(paths::from_bytes(path)) => {}
+            _ => audit::record_report(report),
+        }
+    }
+
+    pub fn finish(self) {
+        if let Err(error) = self.log.finish() {
+            say(&format!("--audit: the log is incomplete: {}", reason(&error)));
+        }
+    }
+}
+
+/// The host's side of a writable mount that holds `file`.
+fn writable_mount_above<'a>(file: &Path, policy: &'a Policy) -> Option<&'a Path> {
+    let file = file.canonicalize().ok()?;
+    let writable = policy.tree.iter().filter(|(_, node)| matches!(node.kind, MountKind::Host { writable: true, .. }));
+    writable.filter_map(|(_, node)| Some(&*node.source.as_ref()?.path)).find(|source| file.starts_with(source))
+}

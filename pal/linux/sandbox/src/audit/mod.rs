@@ -1,0 +1,68 @@
+//! `--audit`. Any process outside the picoprocesses calls [`record`], and one of its own writes the [`Log`].
+
+mod log;
+
+pub use log::Log;
+
+use crate::channel::{self, NO_FDS};
+use pal_abi::launch::{Denial, Report};
+use serde::{Deserialize, Serialize};
+use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
+
+/// A longer subject is cut. No path is that long.
+const MAX_SUBJECT: usize = 8192;
+
+/// Who says that something was denied.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Source {
+    Monitor,
+    /// A picoprocess, which can make reports up or keep quiet.
+    Guest,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry<'a> {
+    source: Source,
+    action: &'a str,
+    subject: &'a [u8],
+    reason: &'a str,
+}
+
+/// The way to the log, which the processes that the launcher forks inherit.
+struct Line {
+    socket: OwnedFd,
+    /// Counts the entries for which the socket had no room.
+    lost: OwnedFd,
+}
+
+static LINE: OnceLock<Line> = OnceLock::new();
+
+/// Whether there is a log, for those who must work to describe a denial.
+pub fn is_on() -> bool {
+    LINE.get().is_some()
+}
+
+/// Notes that the guest was refused `action` on `subject`, which may be any bytes. It never waits.
+pub fn record(action: &str, subject: impl AsRef<[u8]>, reason: &str) {
+    send(Source::Monitor, action, subject.as_ref(), reason);
+}
+
+/// Notes a guest's report, if it is of a denial that only the guest can tell of.
+pub fn record_report(report: &Report) {
+    let Report::Denied { denial, path } = report else { return };
+    let (action, reason) = match denial {
+        Denial::ReadOnly => ("write", "read-only"),
+        Denial::Hidden => ("read", "not in the sandbox"),
+        Denial::HiddenWrite => ("write", "not in the sandbox"),
+    };
+    send(Source::Guest, action, path, reason);
+}
+
+fn send(source: Source, action: &str, subject: &[u8], reason: &str) {
+    let Some(line) = LINE.get() else { return };
+    let entry = Entry { source, action, subject: &subject[..subject.len().min(MAX_SUBJECT)], reason };
+    if !postcard::to_allocvec(&entry).is_ok_and(|bytes| channel::send(&line.socket, [&bytes], NO_FDS).is_ok()) {
+        let _ = rustix::io::write(&line.lost, &1u64.to_ne_bytes());
+    }
+}
