@@ -37,6 +37,8 @@ pub struct Config {
     pub blocked_signals: u64,
     /// The file tree, each mount after those above it. Directories that lead to a mount are implied.
     pub mounts: Vec<Mount>,
+    /// The paths of the mounts from which no code may run.
+    pub untrusted: Vec<Vec<u8>>,
     /// The addresses of the host's that the guest may know of, beside loopback.
     pub interfaces: Vec<Interface>,
     /// Whether to write each system call to [`Device::Trace`](crate::Device::Trace).
@@ -134,6 +136,29 @@ pub enum Report {
     Stats(Stats),
     /// The libOS met a bug of its own, described here. The picoprocess ends next.
     Panicked(String),
+    /// An enclave couldn't start, or couldn't do what it was asked.
+    EnclaveProblem(EnclaveProblem),
+}
+
+/// What went wrong with an enclave. The launcher knows the fix.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EnclaveProblem {
+    /// It couldn't be built or started, for this reason. The picoprocess ends next.
+    LaunchFailed(String),
+    /// Its pages don't have the signed measurement, or the signature is bad. The picoprocess ends next.
+    BadSignature,
+    /// It caught the host in this lie. The picoprocess ends next.
+    Aborted(String),
+    /// It has no room left for the memory that was asked for.
+    OutOfMemory,
+    /// All its threads are in use.
+    OutOfThreads,
+    /// The host's copy of the trusted file at this absolute path is missing, or isn't what was signed.
+    FileChanged(Vec<u8>),
+    /// The hash tree in the signed manifest isn't what was signed.
+    TreeChanged,
+    /// A file in the mount at this path wasn't run, since the mount is [untrusted](Config::untrusted).
+    UntrustedProgram(Vec<u8>),
 }
 
 /// Why a program never ran.

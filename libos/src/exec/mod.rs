@@ -64,6 +64,9 @@ pub struct Program {
 saved_fields!(Program { executable, interpreter, path, arguments, environment, is_script });
 
 fn read_head(task: &Task, file: &File) -> Result<Vec<u8>> {
+    if !fs::may_run(file) {
+        return Err(Errno::EACCES);
+    }
     let mut head = alloc::vec![0; HEAD_LEN];
     let len = file.read(task, Position::At(0), &[head.as_mut_slice().into()])?;
     head.truncate(len);

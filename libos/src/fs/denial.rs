@@ -3,11 +3,12 @@
 use super::tree::tree;
 use super::{Location, Mount, path};
 use crate::errno::Errno;
-use crate::host::launcher;
+use crate::file::File;
+use crate::host::{self, launcher};
 use crate::sync::Mutex;
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
-use pal_abi::launch::{Denial, MountKind, Report};
+use pal_abi::launch::{Denial, EnclaveProblem, MountKind, Report};
 
 /// The most reports of each kind that one picoprocess sends.
 const MOST_REPORTS: usize = 256;
@@ -41,6 +42,18 @@ pub(super) fn missing(directory: &Location, relative: &[u8], denial: Denial) -> 
         report(denial, mount, path);
     }
     Errno::ENOENT
+}
+
+/// Whether code may run from a file. As on a `noexec` mount, it may not if the host could have put anything there.
+pub fn may_run(file: &File) -> bool {
+    let untrusted = &host::config().untrusted;
+    if untrusted.is_empty() {
+        return true;
+    }
+    let mount = file.location().map(Location::mount);
+    let Some(mount) = mount.filter(|mount| untrusted.contains(&mount.path)) else { return true };
+    launcher::report(&Report::EnclaveProblem(EnclaveProblem::UntrustedProgram(mount.path.clone())));
+    false
 }
 
 /// The file at `relative` from `location` can't be changed or made, since its mount is read-only.

@@ -37,6 +37,7 @@ mod widening;
 mod xattr;
 
 pub use context::{FsContext, change_directory, change_root, enter_directory};
+pub use denial::may_run;
 pub use dev::MemoryDevice;
 pub use host_file::HostFile;
 pub use inotify::Inotify;

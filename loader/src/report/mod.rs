@@ -2,6 +2,7 @@
 
 mod audit;
 mod denials;
+mod enclave;
 mod network;
 mod start;
 mod stats;
@@ -35,6 +36,7 @@ pub struct Reports {
     was_refused_sharing: bool,
     trace_failure: Option<String>,
     stats: Totals,
+    enclave: enclave::Problems,
 }
 
 impl Reports {
@@ -54,6 +56,7 @@ impl Reports {
             Report::TraceFailed(why) => _ = self.trace_failure.get_or_insert(why),
             Report::Stats(stats) => self.stats.add(stats),
             Report::Panicked(message) => _ = self.first_panic.get_or_insert(message),
+            Report::EnclaveProblem(problem) => self.enclave.record(problem).iter().for_each(|line| say(line)),
             // The sandbox acts on these itself.
             Report::Stopped(_) | Report::Killed(_) => {}
         }
@@ -66,6 +69,9 @@ impl Reports {
 
     /// How the launcher should end, and what it should say first. `doubt` is said if the program never ran.
     pub fn conclude(&self, ending: Ending, policy: &Policy, doubt: Option<&str>) -> (Ending, Vec<String>) {
+        if let Some(explained) = self.enclave.explain_end(ending, self.start_failure.is_some()) {
+            return explained;
+        }
         if let Some(message) = &self.first_panic {
             let message = format!("a process ended on a bug in Graphene; please report it: {}", clip(message));
             // A program that outlived the process still decides the status.
@@ -90,6 +96,7 @@ impl Reports {
     fn hints(&self, policy: &Policy) -> Vec<String> {
         let mut lines = self.denials.explain(policy);
         lines.extend(self.refusals.explain(&policy.network));
+        lines.extend(self.enclave.hints());
         if self.was_refused_sharing {
             lines.push("denied: a writable shared mapping (this host has no shared memory); use --host linux".into());
         }

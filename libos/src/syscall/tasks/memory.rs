@@ -80,6 +80,7 @@ pub fn mmap(
         ensure!(offset.checked_add(len as u64).is_some_and(|end| end <= i64::MAX as u64), EOVERFLOW);
         let is_read_only = is_shared && !file.flags().can_write();
         ensure!(file.flags().can_read() && !(is_read_only && rights.contains(Rights::PROT_WRITE)), EACCES);
+        ensure!(!rights.contains(Rights::PROT_EXEC) || crate::fs::may_run(file), EPERM);
         request.traits.set(Traits::READ_ONLY, is_read_only);
         request = request.of_file(task, file, offset)?;
     }
