@@ -5,6 +5,7 @@
 #[allow(unsafe_code, reason = "reads and sets process state that the standard library doesn't reach")]
 mod caller;
 pub mod commands;
+mod control;
 mod error;
 mod manifest;
 mod paths;

@@ -8,6 +8,7 @@ mod examples;
 mod hints;
 mod image;
 mod launcher;
+mod named;
 mod network;
 mod policy;
 mod sockets;

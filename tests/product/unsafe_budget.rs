@@ -15,7 +15,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/linux/common", 20),
     ("pal/linux/hostile", 3),
     ("pal/linux/picoprocess", 162),
-    ("pal/linux/sandbox", 26),
+    ("pal/linux/sandbox", 27),
     ("pal/linux/tests", 2),
     ("support/freestanding", 5),
 ];

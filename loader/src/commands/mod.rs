@@ -2,6 +2,7 @@
 
 mod check;
 mod doctor;
+mod named;
 mod options;
 pub mod run;
 pub mod tools;

@@ -1,5 +1,6 @@
 //! The command line of `graphene-run`.
 
+use crate::control::Name;
 use crate::error::{Result, fail};
 use crate::paths;
 use crate::policy::network::{address_rule, connect_rule};
@@ -11,7 +12,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-const LATER: [&str; 4] = ["--name", "--libc", "--key", "--limit"];
+const LATER: &[&str] = &["--libc", "--key", "--limit"];
 
 const USAGE: &str = "\
 graphene-run [OPTIONS] [--] PROGRAM [ARGS...]
@@ -43,6 +44,7 @@ pub enum Destination {
 #[derive(Debug)]
 pub struct Options {
     pub manifest: Option<PathBuf>,
+    pub name: Option<Name>,
     pub command: Vec<OsString>,
     pub mounts: Vec<Grant>,
     pub variables: Vec<Variable>,
@@ -75,6 +77,7 @@ fn grammar() -> Command {
             repeated("listen", "RULE", "Let it serve at [tcp:|udp:]ADDRESS[/PREFIX]:PORT[-PORT]; * is any"),
             repeated("connect", "RULE", "Let it connect or send to such an address, or to HOST_NAME:PORT"),
             repeated("env", "NAME[=VALUE]", "Set a variable, or pass the caller's"),
+            option("name", "NAME", "Name the sandbox, for the commands of `graphene`").overrides_with("name"),
             option("host", "HOST", "linux (default), or linux-basic: no optional capability").overrides_with("host"),
             option("entry", "WAY", "How system calls enter the library OS")
                 .value_parser(["rewrite", "trap"])
@@ -90,7 +93,7 @@ fn grammar() -> Command {
 impl Options {
     /// Gives nothing if the command line only asked for help or the version.
     pub fn parse(words: &[OsString]) -> Result<Option<Self>> {
-        let Some(matches) = super::parse(grammar(), words, &LATER)? else { return Ok(None) };
+        let Some(matches) = super::parse(grammar(), words, LATER)? else { return Ok(None) };
         let mut command: Vec<_> = values(&matches, "command").cloned().collect();
         let mut manifest = matches.get_one::<OsString>("manifest").cloned();
         let before = &words[words.len() - command.len() - 1];
@@ -104,6 +107,7 @@ impl Options {
         }
         Ok(Some(Self {
             manifest: manifest.map(|file| paths::host(&file).map_err(|error| error.at("--manifest"))).transpose()?,
+            name: values(&matches, "name").next().map(|name| Name::new(name)).transpose()?,
             command,
             mounts: mounts(&matches)?,
             variables: values(&matches, "env").map(|word| variable(word)).collect::<Result<_>>()?,

@@ -2,6 +2,7 @@
 
 use super::options::{Destination, Options};
 use crate::caller::{self, Caller};
+use crate::control::Server;
 use crate::error::{Error, Result, reason};
 use crate::manifest::Manifest;
 use crate::policy::{Policy, Request};
@@ -38,6 +39,7 @@ fn run(caller: &Caller) -> Result<Ending> {
     };
     let policy = Policy::compile(request, caller)?;
     let config = policy.config(caller)?;
+    let control = options.name.map(|name| Server::new(&policy.arguments).listen(&name)).transpose()?;
 
     // These come last, so that a mistake above truncates nothing.
     let trace = options.trace.map(|destination| open(&destination, "--trace")).transpose()?;
@@ -53,7 +55,7 @@ fn run(caller: &Caller) -> Result<Ending> {
     };
     report::warnings(&policy, caller).iter().for_each(|warning| say(warning));
     let mut reports = Reports::default();
-    let ending = linux_sandbox::run(plan, &mut |report| {
+    let ending = linux_sandbox::run_named(plan, control, &mut |report| {
         audit.iter().for_each(|audit| audit.record(&report));
         reports.record(report);
     });

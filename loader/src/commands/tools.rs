@@ -1,13 +1,13 @@
 //! `graphene`: the commands around the launcher.
 
-use super::{check, doctor};
+use super::{check, doctor, named};
 use crate::error::Result;
 use clap::{Arg, Command, value_parser};
 use std::ffi::OsString;
 
 #[rustfmt::skip]
-const LATER: [&str; 16] = [
-    "init", "import", "compat", "ps", "exec", "kill", "checkpoint", "restore", "keygen", "sign", "inspect", "encrypt",
+const LATER: &[&str] = &[
+    "init", "import", "compat", "exec", "checkpoint", "restore", "keygen", "sign", "inspect", "encrypt",
     "decrypt", "verify", "provision", "pack",
 ];
 
@@ -29,6 +29,7 @@ fn grammar() -> Command {
             Command::new("check").about("Validate a manifest, and print its policy in plain words").arg(manifest),
         )
         .subcommand(Command::new("doctor").about("Say what this host offers, and what to do about what it lacks"))
+        .subcommands(named::grammar())
 }
 
 /// Runs the command, and gives its exit status.
@@ -38,10 +39,12 @@ pub fn main() -> u8 {
 
 fn run() -> Result<u8> {
     let words: Vec<_> = std::env::args_os().collect();
-    let Some(matches) = super::parse(grammar(), &words, &LATER)? else { return Ok(0) };
+    let Some(matches) = super::parse(grammar(), &words, LATER)? else { return Ok(0) };
     match matches.subcommand() {
         Some(("check", matches)) => check::run(matches.get_one::<OsString>("FILE").expect("it is required"))?,
         Some(("doctor", _)) => doctor::run()?,
+        Some(("ps", matches)) => named::ps(matches)?,
+        Some(("kill", matches)) => named::kill(matches)?,
         _ => unreachable!("the grammar has no other subcommand"),
     }
     Ok(0)

@@ -2,6 +2,7 @@
 
 use crate::channel::{self, NO_FDS, News};
 use crate::confine::{self, Caller, Route, Setup};
+use crate::control::{Control, Remote};
 use crate::error::Context;
 use crate::layers::{self, Layers};
 use crate::monitor::Children;
@@ -18,6 +19,11 @@ use std::sync::Arc;
 
 /// Runs a sandbox to its end. The caller must have one thread, and loses its standard input and output.
 pub fn run(plan: Plan, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
+    run_named(plan, None, on_report)
+}
+
+/// Like [`run`], and meanwhile serves the owner's commands.
+pub fn run_named(plan: Plan, mut control: Option<Control>, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
     let has_source = |(mount, source): (&pal_abi::launch::Mount, Option<_>)| {
         matches!(mount.kind, MountKind::Host { .. }) == source.is_some()
     };
@@ -27,7 +33,7 @@ pub fn run(plan: Plan, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Erro
     let signals = Held::new().to("take signals")?;
     let trees = Trees::new(&plan, layers);
     if layers.namespaces
-        && let Some(sandbox) = Sandbox::start(&plan, layers, Route::Namespaces(&trees))?
+        && let Some(sandbox) = Sandbox::start(&plan, layers, Route::Namespaces(&trees), &mut control)?
     {
         return sandbox.follow(&signals, on_report);
     }
@@ -38,7 +44,7 @@ pub fn run(plan: Plan, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Erro
     // The monitor cleans up if the launcher is killed, and the launcher if the monitor is.
     let orphans = Children::adopt().to("list child processes")?;
     let scratch = Scratch::create()?;
-    let ending = Sandbox::start(&plan, layers, Route::Monitor(&scratch))
+    let ending = Sandbox::start(&plan, layers, Route::Monitor(&scratch), &mut control)
         .and_then(|sandbox| sandbox.ok_or_else(lost_monitor)?.follow(&signals, on_report));
     orphans.kill_all();
     scratch.remove();
@@ -83,11 +89,17 @@ struct Sandbox {
     first_process: OwnedFd,
     resolver: Arc<Resolver>,
     witness: OwnedFd,
+    control: Option<Control>,
 }
 
 impl Sandbox {
     /// `None` if the host refuses namespaces.
-    fn start(plan: &Plan, layers: Layers, route: Route<'_>) -> Result<Option<Self>, Error> {
+    fn start(
+        plan: &Plan,
+        layers: Layers,
+        route: Route<'_>,
+        control: &mut Option<Control>,
+    ) -> Result<Option<Self>, Error> {
         let [news, monitors_news] = channel::pair().to("make a socket")?;
         let [stream, guests_stream] = channel::pair().to("make a socket")?;
         let [resolver, monitors_resolver] = channel::pair().to("make a socket")?;
@@ -108,6 +120,7 @@ impl Sandbox {
         let mut ours = Some((news, stream, resolver, witness));
         let process = match os::fork(flags, || {
             ours.take();
+            control.take();
             setup.become_monitor()
         }) {
             Err(error) if flags != 0 && confine::is_refusal(error) => return Ok(None),
@@ -123,7 +136,8 @@ impl Sandbox {
                 }
                 (Some((News::Started, Some(first_process))), _) => {
                     let resolver = Resolver::new(plan.network.clone(), resolver);
-                    return Ok(Some(Self { monitor, stream, first_process, resolver, witness }));
+                    let control = control.take();
+                    return Ok(Some(Self { monitor, stream, first_process, resolver, witness, control }));
                 }
                 (Some((News::NoNamespaces, _)), _) => return Ok(None),
                 (Some((News::Failed(text), _)), _) => return Err(Error(text)),
@@ -133,12 +147,14 @@ impl Sandbox {
     }
 
     fn follow(self, signals: &Held, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
-        let Self { monitor, stream, first_process, resolver, witness } = self;
+        let Self { monitor, stream, first_process, resolver, witness, control } = self;
         // Something harmless takes the numbers of the two streams, whose peers must see the guest close them.
         (0..2)
             .try_for_each(|number| os::replace_standard_stream(number, first_process.as_fd()))
             .to("let go of the standard streams")?;
-        let mut relay = Relay::new(stream.as_fd(), first_process, witness);
+        let remote = Arc::new(Remote { stream, first_process });
+        let stream = &remote.stream;
+        let mut relay = Relay::new(&remote, witness);
         let mut buffer = vec![0; MAX_MESSAGE];
         let mut fatal_signal = None;
         let mut watched = [monitor.news.as_fd(), signals.queue.as_fd(), stream.as_fd()]
@@ -148,7 +164,13 @@ impl Sandbox {
         let mut first_job = Some(PollFd::new(&resolver.monitor, PollFlags::IN));
         loop {
             watched.extend(first_job.clone());
+            watched.extend(control.iter().map(|control| PollFd::from_borrowed_fd(control.socket(), PollFlags::IN)));
             retry_on_intr(|| poll(&mut watched, None)).to("wait for the sandbox")?;
+            if let Some(control) = &control
+                && watched.pop().is_some_and(|socket| !socket.revents().is_empty())
+            {
+                control.accept(&remote);
+            }
             if let Some(events) = first_job.as_ref().and_then(|_| watched.pop()).map(|job| job.revents())
                 && !events.is_empty()
             {
@@ -161,7 +183,7 @@ impl Sandbox {
             relay.forward_all(&signals.queue);
             // One report a turn, so that a flood can't hold up signals; all that are left, once no more can come.
             let is_last = has_ended || watched.get(2).is_some_and(|stream| stream.revents().contains(PollFlags::RDHUP));
-            while let Ok(message) = channel::receive(&stream, &mut buffer, false)
+            while let Ok(message) = channel::receive(stream, &mut buffer, false)
                 && !message.bytes.is_empty()
             {
                 if let Ok(report) = postcard::from_bytes(message.bytes) {

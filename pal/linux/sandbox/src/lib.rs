@@ -11,6 +11,7 @@
 pub mod audit;
 mod channel;
 mod confine;
+pub mod control;
 mod error;
 mod host_mounts;
 mod images;
@@ -29,7 +30,7 @@ mod view;
 mod witness;
 
 pub use error::Error;
-pub use launcher::run;
+pub use launcher::{run, run_named};
 pub use layers::probe;
 pub use plan::*;
 pub use privileged::hides_root_files;

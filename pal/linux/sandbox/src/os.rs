@@ -160,6 +160,15 @@ pub fn signal_on_input(socket: BorrowedFd<'_>, signal: c_int) -> Result<()> {
     Ok(())
 }
 
+/// The process at the other end of a Unix socket, if this PID namespace has it, and its user.
+pub fn peer_of(socket: BorrowedFd<'_>) -> Result<(Option<Pid>, u32)> {
+    let (mut peer, mut len) = (libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX }, size_of::<libc::ucred>() as u32);
+    let (level, option) = (libc::SOL_SOCKET, libc::SO_PEERCRED);
+    // SAFETY: the kernel writes at most `len` bytes of `peer`, and `len`.
+    lift(unsafe { syscall!(__NR_getsockopt, socket.as_raw_fd(), level, option, &raw mut peer, &raw mut len) })?;
+    Ok((Pid::from_raw(peer.pid), peer.uid))
+}
+
 /// Whether `thread` is one of `process`'s.
 pub fn has_thread(process: Pid, thread: Pid) -> bool {
     // SAFETY: no memory is involved, and signal 0 is never sent.

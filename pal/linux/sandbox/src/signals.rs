@@ -1,6 +1,6 @@
 //! Makes the launcher stand in for the program: it passes signals on, and stops when the program does.
 
-use crate::channel::{self, NO_FDS};
+use crate::control::Remote;
 use crate::os::{self, SignalQueue};
 use crate::witness;
 use libc::{
@@ -8,7 +8,7 @@ use libc::{
 };
 use pal_abi::launch::Order;
 use rustix::process::{self, Signal};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 /// How long a signal is held, in case its sender goes on to signal the whole group, as `timeout` does.
@@ -40,16 +40,15 @@ impl Drop for Held {
 
 /// The way to a running program.
 pub struct Relay<'a> {
-    stream: BorrowedFd<'a>,
-    first_process: OwnedFd,
+    remote: &'a Remote,
     witness: OwnedFd,
     /// The terminal stopped a whole group of the guest's, so the next SIGCONT is for that group.
     suspended: bool,
 }
 
 impl<'a> Relay<'a> {
-    pub fn new(stream: BorrowedFd<'a>, first_process: OwnedFd, witness: OwnedFd) -> Self {
-        Self { stream, first_process, witness, suspended: false }
+    pub fn new(remote: &'a Remote, witness: OwnedFd) -> Self {
+        Self { remote, witness, suspended: false }
     }
 
     /// Passes on the signals that have come, each to the program or to its group.
@@ -108,10 +107,7 @@ impl<'a> Relay<'a> {
 
     /// A guest that doesn't read its orders loses them, as it could ignore the signals.
     fn order(&self, order: Order) {
-        if let Ok(bytes) = postcard::to_slice(&order, &mut [0; 8]) {
-            let _ = channel::send(self.stream, [bytes], NO_FDS);
-            let _ = process::pidfd_send_signal(&self.first_process, Signal::URG);
-        }
+        let _ = self.remote.order(order);
     }
 }
 

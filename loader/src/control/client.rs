@@ -1,0 +1,80 @@
+//! A command's side of the control socket.
+
+use super::{Name, Request};
+use crate::error::{Error, Result, fail, reason};
+use crate::text::nearest;
+use linux_sandbox::control::{self, Connection};
+use serde::de::DeserializeOwned;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+/// How long a launcher may take over a request that needs nothing of the guest.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A running sandbox of this user's, ready for one request.
+pub struct Sandbox {
+    pub name: Name,
+    pub connection: Connection,
+}
+
+impl Sandbox {
+    /// All of them, by name.
+    pub fn all() -> Result<Vec<Self>> {
+        let names =
+            control::names().map_err(|error| Error(format!("can't read /proc/net/unix: {}", reason(&error))))?;
+        Ok(names.iter().filter_map(|name| Self::reach(&Name::new(name.as_ref()).ok()?)).collect())
+    }
+
+    fn reach(name: &Name) -> Option<Self> {
+        Some(Self { name: name.clone(), connection: Connection::to(&name.0)? })
+    }
+
+    pub fn find(name: &Name) -> Result<Self> {
+        Self::reach(name).ok_or_else(|| {
+            let all = Self::all().unwrap_or_default();
+            let names: Vec<_> = all.iter().map(|sandbox| sandbox.name.0.as_str()).collect();
+            Error(match nearest(&name.0, &names) {
+                Some(other) => format!("no sandbox of yours is named {name}; did you mean {other}?"),
+                None => format!("no sandbox of yours is named {name}; `graphene ps` lists those started with --name"),
+            })
+        })
+    }
+
+    /// Makes a request, and gives its answer.
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<T> {
+        if self.connection.is_peer_stopped() {
+            fail!("{} is stopped; continue it with `fg`, or `kill -CONT {}`", self.name, self.connection.peer());
+        }
+        self.send(request, fds)?;
+        let (answer, _) =
+            self.connection.receive::<std::result::Result<T, String>>().map_err(|error| self.lost(error))?;
+        answer.map_err(|why| Error(why).at(&self.name))
+    }
+
+    fn send(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<()> {
+        let sent = self.connection.set_patience(Some(PATIENCE)).and_then(|()| self.connection.send(request, fds));
+        sent.map_err(|error| self.lost(error))
+    }
+
+    /// Ends it, and waits until nothing is left of it.
+    pub fn kill(&self) -> Result<()> {
+        self.send(&Request::Kill, &[])?;
+        if self.connection.is_peer_stopped() {
+            self.connection.continue_peer();
+        }
+        match self.connection.receive::<()>() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(self.lost(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn lost(&self, error: io::Error) -> Error {
+        use io::ErrorKind::*;
+        Error(match error.kind() {
+            WouldBlock => format!("{} doesn't answer; its launcher is process {}", self.name, self.connection.peer()),
+            UnexpectedEof | BrokenPipe | ConnectionReset => format!("{} has ended", self.name),
+            _ => format!("can't talk to {}: {}", self.name, reason(&error)),
+        })
+    }
+}

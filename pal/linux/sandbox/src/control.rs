@@ -1,0 +1,179 @@
+//! The control socket of a named sandbox.
+//!
+//! Its address is abstract, so it lies in no directory that a mount could show, and ends with the launcher. A
+//! picoprocess can't connect a socket, and the monitor connects only to files. Such an address has no permissions, so
+//! each side asks the kernel who its peer is, and hangs up on another user.
+
+use crate::channel::{self, NO_FDS};
+use pal_abi::launch::Order;
+use rustix::io::Errno;
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{self, Pid, Signal};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The longest name of a sandbox. With the rest of its address it fits a `sockaddr_un`.
+pub const MAX_NAME: usize = 64;
+/// The largest encoded request or answer.
+pub const MAX_MESSAGE: usize = 128 << 10;
+
+fn prefix() -> String {
+    format!("graphene/{}/", process::geteuid().as_raw())
+}
+
+/// `place` is a name, or a name, a slash and a random number.
+fn address(place: &str) -> io::Result<SocketAddrUnix> {
+    Ok(SocketAddrUnix::new_abstract_name((prefix() + place).as_bytes())?)
+}
+
+fn socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+}
+
+/// The places in use under this user's prefix, whoever holds them.
+fn places() -> io::Result<BTreeSet<String>> {
+    let (table, prefix) = (std::fs::read("/proc/net/unix")?, format!(" @{}", prefix()));
+    Ok(String::from_utf8_lossy(&table).lines().filter_map(|row| Some(row.split_once(&prefix)?.1.to_owned())).collect())
+}
+
+/// The names that may be those of this user's sandboxes. Anyone can make one appear; [`Connection::to`] tells.
+pub fn names() -> io::Result<BTreeSet<String>> {
+    Ok(places()?.iter().filter_map(|place| place.split('/').next()).map(str::to_owned).collect())
+}
+
+/// A name that this process holds.
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    /// `None` if one of this user's sandboxes has the name.
+    pub fn claim(name: &str) -> io::Result<Option<Self>> {
+        let socket = socket()?;
+        // Another user who takes the plain address first mustn't keep the name from its owner.
+        for place in [name.to_owned(), format!("{name}/{:016x}", RandomState::new().hash_one(0))] {
+            if Connection::to(name).is_some() {
+                break;
+            }
+            match net::bind(&socket, &address(&place)?) {
+                // A launcher that has only just bound it is about to listen.
+                Err(Errno::ADDRINUSE) => std::thread::sleep(Duration::from_millis(100)),
+                bound => return Ok(Some(bound.and_then(|()| net::listen(&socket, 4096)).map(|()| Self(socket))?)),
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A conversation between a command and a launcher of the same user.
+pub struct Connection {
+    socket: OwnedFd,
+    /// Unless it is in a PID namespace that this process can't see.
+    peer: Option<Pid>,
+}
+
+impl Connection {
+    /// To this user's sandbox of that name, if there is one.
+    pub fn to(name: &str) -> Option<Self> {
+        let connect = |place: &str| {
+            let socket = socket().ok()?;
+            net::connect(&socket, &address(place).ok()?).ok()?;
+            rustix::io::ioctl_fionbio(&socket, false).ok()?;
+            Self::with_owner(socket)
+        };
+        let is_alias = |place: &&String| place.split_once('/').is_some_and(|(first, _)| first == name);
+        connect(name).or_else(|| places().ok()?.iter().filter(is_alias).find_map(|place| connect(place)))
+    }
+
+    fn with_owner(socket: OwnedFd) -> Option<Self> {
+        let (peer, user) = crate::os::peer_of(socket.as_fd()).ok()?;
+        (user == process::geteuid().as_raw()).then_some(Self { socket, peer })
+    }
+
+    /// The process at the other end, or 0.
+    pub fn peer(&self) -> u32 {
+        Pid::as_raw(self.peer) as u32
+    }
+
+    /// Whether that process is stopped, as by Ctrl-Z, and so won't answer.
+    pub fn is_peer_stopped(&self) -> bool {
+        let status = std::fs::read(format!("/proc/{}/stat", self.peer())).unwrap_or_default();
+        status.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" T"))
+    }
+
+    /// Lets it go on.
+    pub fn continue_peer(&self) {
+        let _ = self.peer.map(|peer| process::kill_process(peer, Signal::CONT));
+    }
+
+    /// Bounds how long [`Self::receive`] waits.
+    pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {
+        Ok(sockopt::set_socket_timeout(&self.socket, Timeout::Recv, patience)?)
+    }
+
+    pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let bytes = postcard::to_allocvec(message).ok().filter(|bytes| bytes.len() <= MAX_MESSAGE);
+        channel::send(&self.socket, [&bytes.ok_or(Errno::MSGSIZE)?], fds)?;
+        Ok(())
+    }
+
+    /// The next message, with its descriptors. `UnexpectedEof` once the peer has hung up.
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut buffer = vec![0; MAX_MESSAGE];
+        let message = channel::receive(&self.socket, &mut buffer, true)?;
+        if message.bytes.is_empty() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok((postcard::from_bytes(message.bytes).map_err(|_| Errno::PROTO)?, message.fds))
+    }
+}
+
+/// What the launcher can do to its running sandbox.
+pub struct Remote {
+    /// The other end of `Device::Launcher`.
+    pub(crate) stream: OwnedFd,
+    pub(crate) first_process: OwnedFd,
+}
+
+impl Remote {
+    /// Tells the first picoprocess, which may not listen.
+    pub fn order(&self, order: Order) -> io::Result<()> {
+        channel::send(&self.stream, [&postcard::to_allocvec(&order).map_err(|_| Errno::INVAL)?], NO_FDS)?;
+        Ok(process::pidfd_send_signal(&self.first_process, Signal::URG)?)
+    }
+
+    /// Ends the sandbox, as if the program had died of SIGKILL.
+    pub fn kill(&self) {
+        let _ = process::pidfd_send_signal(&self.first_process, Signal::KILL);
+    }
+}
+
+/// What answers the owner's commands. Each connection has a thread of its own.
+pub type Service = Arc<dyn Fn(Connection, &Remote) + Send + Sync>;
+
+/// A sandbox's name, and what is done for those who call it.
+pub struct Control {
+    pub listener: Listener,
+    pub service: Service,
+}
+
+impl Control {
+    pub(crate) fn socket(&self) -> BorrowedFd<'_> {
+        self.listener.0.as_fd()
+    }
+
+    /// Takes one connection. A client that finds no thread sees it closed.
+    pub(crate) fn accept(&self, remote: &Arc<Remote>) {
+        let socket = net::accept_with(self.socket(), SocketFlags::CLOEXEC);
+        if let Some(connection) = socket.ok().and_then(Connection::with_owner) {
+            let (service, remote) = (self.service.clone(), remote.clone());
+            let _ = std::thread::Builder::new().spawn(move || service(connection, &remote));
+        }
+    }
+}
