@@ -138,6 +138,8 @@ pub enum Report {
     Panicked(String),
     /// An enclave couldn't start, or couldn't do what it was asked.
     EnclaveProblem(EnclaveProblem),
+    /// What the host of one enclave has counted since it last reported.
+    EnclaveStats(EnclaveStats),
 }
 
 /// What went wrong with an enclave. The launcher knows the fix.
@@ -196,6 +198,19 @@ pub struct Stats {
     pub trapped: u64,
     /// Calls, by name.
     pub syscalls: Vec<(String, u64)>,
+}
+
+/// Counts for `--stats` that the host of an enclave can make by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EnclaveStats {
+    /// Enclaves that were started.
+    pub enclaves: u64,
+    /// Times that a thread left for an enclave call.
+    pub exits: u64,
+    /// Times that an exception or a signal stopped one.
+    pub async_exits: u64,
+    /// Enclave calls that a worker served.
+    pub exitless_calls: u64,
 }
 
 /// From the launcher to the first picoprocess.

@@ -17,6 +17,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/linux/picoprocess", 162),
     ("pal/linux/sandbox", 27),
     ("pal/linux/tests", 2),
+    ("pal/sgx/calls", 1),
     ("support/freestanding", 5),
 ];
 

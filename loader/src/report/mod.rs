@@ -55,6 +55,7 @@ impl Reports {
             Report::SharingRefused => self.was_refused_sharing = true,
             Report::TraceFailed(why) => _ = self.trace_failure.get_or_insert(why),
             Report::Stats(stats) => self.stats.add(stats),
+            Report::EnclaveStats(stats) => self.stats.add_enclave(stats),
             Report::Panicked(message) => _ = self.first_panic.get_or_insert(message),
             Report::EnclaveProblem(problem) => self.enclave.record(problem).iter().for_each(|line| say(line)),
             // The sandbox acts on these itself.

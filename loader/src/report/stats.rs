@@ -1,6 +1,6 @@
 //! Sums the counts of `--stats`.
 
-use pal_abi::launch::Stats;
+use pal_abi::launch::{EnclaveStats, Stats};
 use serde_json::json;
 use std::collections::BTreeMap;
 
@@ -14,6 +14,7 @@ pub struct Totals {
     rewritten: u64,
     trapped: u64,
     syscalls: BTreeMap<String, u64>,
+    sgx: Option<EnclaveStats>,
 }
 
 impl Totals {
@@ -29,11 +30,23 @@ impl Totals {
         }
     }
 
+    pub fn add_enclave(&mut self, stats: EnclaveStats) {
+        let total = self.sgx.get_or_insert_default();
+        total.enclaves = total.enclaves.saturating_add(stats.enclaves);
+        total.exits = total.exits.saturating_add(stats.exits);
+        total.async_exits = total.async_exits.saturating_add(stats.async_exits);
+        total.exitless_calls = total.exitless_calls.saturating_add(stats.exitless_calls);
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
-        json!({
+        let mut totals = json!({
             "entries": { "patched": self.patched, "rewritten": self.rewritten, "trapped": self.trapped },
             "syscalls": self.syscalls,
-        })
+        });
+        if let Some(sgx) = self.sgx {
+            totals["sgx"] = json!(sgx);
+        }
+        totals
     }
 }
 
@@ -50,6 +63,18 @@ mod tests {
         totals.add(stats);
         let entries = json!({ "patched": 0, "rewritten": 6, "trapped": u64::MAX });
         assert_eq!(totals.to_json(), json!({ "entries": entries, "syscalls": { "read": 4, "other": 2 } }));
+    }
+
+    #[test]
+    fn enclaves_are_summed() {
+        let mut totals = Totals::default();
+        (0..2).for_each(|_| {
+            totals.add_enclave(EnclaveStats { enclaves: 1, exits: 2, async_exits: 3, exitless_calls: 4 })
+        });
+        assert_eq!(
+            totals.to_json()["sgx"],
+            json!({ "enclaves": 2, "exits": 4, "async_exits": 6, "exitless_calls": 8 })
+        );
     }
 
     #[test]

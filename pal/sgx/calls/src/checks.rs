@@ -72,7 +72,7 @@ macro_rules! any_reply {
 
 any_reply! {
     Prompt: Close, Resize, Wake;
-    InPerson: Flush, Interrupt, Yield, StartThread, Pages, Cpuid, Report<'_>, Order, Exit;
+    InPerson: Flush, Interrupt, Yield, StartThread, Pages, Report<'_>, Order, Exit;
     Interruptible: Accept;
 }
 
@@ -92,12 +92,7 @@ impl Checks for Open<'_> {
     fn check(&self, reply: &NewStream) -> Result<usize, Lie> {
         let opens_nothing = matches!(self, Self::File { create, .. }
             if !matches!(create, Create::No | Create::File(_) | Create::Unnamed(_)));
-        let is_right = match reply {
-            NewStream::None => opens_nothing,
-            NewStream::One(..) => !opens_nothing && !matches!(self, Self::Pair),
-            NewStream::Two(near, far) => matches!(self, Self::Pair) && near != far,
-        };
-        require(is_right, "the wrong number of streams")
+        require(reply.is_none() == opens_nothing, "the wrong number of streams")
     }
 }
 
@@ -180,7 +175,6 @@ impl Checks for Query<'_> {
             (Q::Option(_), &Answer::Number(bits)) => bits <= u32::MAX.into(),
             (Q::Failure, &Answer::Number(number)) => number == 0,
             (Q::AtUrgentByte, &Answer::Number(number)) => number <= 1,
-            (Q::Identity, &Answer::Number(number)) => number != 0,
             (Q::CurrentCpu, &Answer::Number(cpu)) => cpu < MAX_CPUS,
             (Q::Mode, Answer::Mode(_, mode)) => StreamMode::all().contains(*mode),
             (Q::Terminal, Answer::Terminal(settings)) => settings.masked() == *settings,

@@ -26,6 +26,9 @@ pub struct Frame {
     pub data: UnsafeCell<[u8; MAX_DATA]>,
 }
 
+// SAFETY: the arrays can only be reached by raw pointers, whose users take turns by `stage`.
+unsafe impl Sync for Frame {}
+
 /// How far an exitless call is. A host that lies about this only makes the enclave check a reply too early.
 #[repr(u32)]
 #[derive(Clone, Copy)]

@@ -5,7 +5,6 @@
 //! [`Checks`] says which replies an honest host can give.
 
 #![no_std]
-#![forbid(unsafe_code)]
 
 mod checks;
 mod frame;

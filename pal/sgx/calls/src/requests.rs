@@ -41,13 +41,8 @@ pub enum Open<'a> {
     Network(Protocol, Family),
     /// As [`pal_abi::Uri::HostServer`].
     HostServer(StreamId),
-    /// Both ends of a two-way pipe. This and the next three carry sessions.
-    Pair,
-    Server(&'a [u8]),
-    Client(&'a [u8]),
+    /// The other end of the stream that a [`Spawn`] gave.
     Creator,
-    /// This process, as a handle that can be sent.
-    ThisProcess,
 }
 
 /// As [`pal_abi::Create`].
@@ -63,13 +58,8 @@ pub enum Create<'a> {
     Link(StreamId),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum NewStream {
-    /// Something was made, and not opened.
-    None,
-    One(StreamId, FileKind),
-    Two(StreamId, StreamId),
-}
+/// `None` if something was made, and not opened.
+pub type NewStream = Option<(StreamId, FileKind)>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Close(pub StreamId);
@@ -156,7 +146,6 @@ pub enum Question<'a> {
     Failure,
     AtUrgentByte,
     Tcp,
-    Identity,
     Usage,
     CpuTime,
     Affinity,
@@ -293,12 +282,6 @@ pub enum PageRequest {
     Trim,
     /// Remove them, now that the enclave has accepted that.
     Remove,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Cpuid {
-    pub leaf: u32,
-    pub subleaf: u32,
 }
 
 #[derive(Serialize, Deserialize)]

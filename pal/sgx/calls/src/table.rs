@@ -55,8 +55,8 @@ macro_rules! enclave_calls {
 
 enclave_calls! {
     Open<'_> -> NewStream, UntrustedData,
-        "open or make a file, a socket, a standard stream or a pipe of the host's",
-        "it gives as many streams as were asked for; a stream's number is only ever handed back to the host";
+        "open or make a file, a socket or a standard stream",
+        "it gives a stream if one was asked for; a stream's number is only ever handed back to the host";
     Close -> (), Harmless,
         "release a stream",
         "the reply is ignored";
@@ -117,9 +117,6 @@ enclave_calls! {
     Pages -> (), Checked,
         "change the rights of pages, or remove them, on a processor with EDMM",
         "the enclave chooses every address, and EACCEPT confirms each change";
-    Cpuid -> [u32; 4], Checked,
-        "run CPUID",
-        "features that need saved state are cut to the enclave's measured XFRM; a feature that is missing only faults";
     Spawn -> Child, Checked,
         "start another enclave",
         "the two streams differ; the child must attest the same identity before it is told anything";
