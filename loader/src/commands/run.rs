@@ -46,6 +46,7 @@ fn run(caller: &Caller) -> Result<Ending> {
     let stats = options.stats.map(|destination| open(&destination, "--stats")).transpose()?;
     let audit = options.audit.map(|path| Audit::start(&path, &policy)).transpose()?;
     let plan = Plan {
+        enclave: None,
         config: Config { trace: trace.is_some(), stats: stats.is_some(), rewrite: options.rewrite, ..config },
         sources: policy.sources(),
         network: policy.network.clone(),

@@ -1,5 +1,6 @@
 //! The host calls that a picoprocess may make.
 
+use crate::enclave::request::*;
 use crate::filter::Check::{self, *};
 use crate::network::{LEVEL_IP, LEVEL_TCP};
 use linux_raw_sys::general::*;
@@ -62,6 +63,7 @@ const IOCTLS: &[u32] = &[
     TCGETS, FIONREAD, TIOCOUTQ, TCSETS, TCSETSW, TCSETSF, TIOCGWINSZ, TIOCSWINSZ, TCFLSH, TCSBRK, TCXONC, SIOCATMARK,
     PIDFD_INFO,
 ];
+const SGX_IOCTLS: &[u32] = &[CREATE, ADD_PAGES, INIT, RESTRICT_PERMISSIONS, MODIFY_TYPES, REMOVE_PAGES];
 const ADVICE: &[u32] =
     &[MADV_DONTNEED, MADV_FREE, MADV_REMOVE, MADV_WILLNEED, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTFORK, MADV_DOFORK];
 const MAP_FLAGS: u32 = MAP_SHARED | MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_POPULATE;
@@ -126,7 +128,8 @@ pub const HOST_CALLS: &[Row] = table! {
     __NR_fsync [] "flushes a file";
     __NR_fdatasync [] "flushes a file's data";
     __NR_flock [] "locks a whole file";
-    __NR_ioctl [OneOf(1, IOCTLS)] "terminal settings, queue lengths, a pidfd's ID; nothing that types";
+    __NR_ioctl [OneOfOrSgx(1, IOCTLS, SGX_IOCTLS)]
+        "terminal settings, queue lengths, a pidfd's ID, and with `--host sgx` an enclave's pages; nothing that types";
     __NR_pipe2 [Within(1, 0)] "makes a one-way pipe";
     __NR_socketpair [OneOf(0, &[AF_UNIX]), OneOf(1, SOCKET_TYPES)] "makes a two-way pipe, which takes no address";
     __NR_sendmsg [Monitor(0)] "sends a request, on the monitor's socket alone";

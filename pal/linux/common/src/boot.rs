@@ -2,6 +2,7 @@
 //!
 //! The PAL's first argument is the descriptor of a file that holds a [`Boot`], a descriptor (or [`ABSENT`]) for each
 //! mount, and the libOS's config. A fresh picoprocess has a second argument: the stream to its creator.
+//! One that hosts an enclave on hardware has a third, the driver's device, and `-` in place of a missing second.
 
 use crate::sys::Fd;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -41,6 +42,8 @@ pub struct Boot {
     pub user: u32,
     /// Their group.
     pub group: u32,
+    /// 0 unless the image hosts an enclave: see [`crate::enclave`].
+    pub enclave: u64,
     /// As in `pal_abi::Start`.
     pub cpu_count: u64,
 }

@@ -32,6 +32,8 @@ pub enum Check {
     PathOrNull(u32),
     /// The call can't be made without namespaces.
     NeedsNamespaces,
+    /// It is one of the first values or, in a picoprocess that has the SGX device, of the second.
+    OneOfOrSgx(u32, &'static [u32], &'static [u32]),
 }
 
 /// What differs between picoprocesses' filters.
@@ -40,6 +42,8 @@ pub struct Picoprocess {
     pub monitor: Fd,
     /// Whether the mount namespace shows only what the policy grants.
     pub namespaces: bool,
+    /// Whether it has the SGX device.
+    pub sgx: bool,
     /// A multiple of 4 GiB. A call from below it is a guest's, and traps. This sorts calls, and guards nothing.
     pub pal_floor: usize,
 }
@@ -113,6 +117,13 @@ impl Filter {
         match *check {
             Check::OneOf(index, values) => {
                 self.load(low(index));
+                self.jump_if_any(values);
+            }
+            Check::OneOfOrSgx(index, values, more) => {
+                self.load(low(index));
+                for (at, &value) in more.iter().enumerate().filter(|_| picoprocess.sgx) {
+                    self.jump(BPF_JEQ, value, distance(more.len() - at + values.len()), 0);
+                }
                 self.jump_if_any(values);
             }
             Check::MaskedOneOf(index, mask, values) => {

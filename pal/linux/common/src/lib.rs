@@ -5,6 +5,7 @@
 pub mod allowed;
 pub mod boot;
 pub mod datagram;
+pub mod enclave;
 pub mod files;
 pub mod filter;
 pub mod message;

@@ -1,16 +1,17 @@
 //! From `execve` to the libOS's entry.
 
 use crate::layout::{self, Layout};
-use crate::{clock, elf, exception, handle, host, memory, open, process, sandbox, thread};
+use crate::{clock, elf, enclave, exception, handle, host, memory, open, process, sandbox, thread};
 use core::arch::x86_64::{__cpuid_count, _xgetbv};
 use core::ffi::{CStr, c_char};
 use linux_common::boot::{ABSENT, Boot};
+use linux_common::enclave::{Entry, HARDWARE, NO_RDTSC, Support};
 use linux_common::filter::{Filter, Picoprocess};
 use linux_common::sys::{self, Fd};
 use linux_common::syscall;
 use linux_raw_sys::auxvec::{AT_HWCAP, AT_HWCAP2, AT_NULL, AT_SYSINFO_EHDR};
 use linux_raw_sys::prctl::PR_SET_NAME;
-use pal_abi::{Capabilities, Entry, Handle, PAGE_SIZE, Pal, Range, Start};
+use pal_abi::{Capabilities, Handle, PAGE_SIZE, Pal, Range, Start};
 use zerocopy::{FromZeros, IntoBytes};
 
 /// The status of an error of Graphene's own.
@@ -24,6 +25,7 @@ static PAL: Pal = Pal::of::<host::Linux>();
 struct Arguments {
     boot: Option<Fd>,
     creator: Option<Fd>,
+    sgx_device: Option<Fd>,
     vdso: usize,
     hardware: [usize; 2],
 }
@@ -32,6 +34,7 @@ struct Arguments {
 struct Record {
     entry: Entry,
     start: Start,
+    support: Option<Support>,
 }
 
 /// Runs with every signal blocked.
@@ -59,7 +62,7 @@ extern "C" fn enter_libos(record: usize) -> ! {
     // SAFETY: `prepare` made the record, which is never changed or freed, and the sandbox is in force.
     unsafe {
         let record = &*(record as *const Record);
-        (record.entry)(&PAL, &record.start)
+        (record.entry)(&PAL, &record.start, record.support.as_ref())
     }
 }
 
@@ -74,7 +77,12 @@ unsafe fn parse(stack: *const usize) -> Arguments {
             let text = (index < count).then(|| CStr::from_ptr(*stack.add(1 + index) as *const c_char))?;
             text.to_str().ok()?.parse().ok()
         };
-        let mut arguments = Arguments { boot: descriptor(1), creator: descriptor(2), ..Arguments::default() };
+        let mut arguments = Arguments {
+            boot: descriptor(1),
+            creator: descriptor(2),
+            sgx_device: descriptor(3),
+            ..Arguments::default()
+        };
         let mut word = stack.add(count + 2);
         while *word != 0 {
             word = word.add(1);
@@ -109,8 +117,10 @@ unsafe fn prepare(arguments: &Arguments) -> Result<*const Record, &'static str> 
     let file = sys::Owned(arguments.boot.ok_or(UNREADABLE)?);
     let mut boot = Boot::new_zeroed();
     memory::read_at(file.0, boot.as_mut_bytes(), 0).map_err(|_| UNREADABLE)?;
+    // The vDSO's clocks use RDTSC.
+    let has_clocks = boot.enclave & NO_RDTSC == 0;
     // SAFETY: the kernel's vDSO is at that address, and the caller is alone.
-    unsafe { sandbox::set(sandbox::Sandbox { boot, anchor, vdso: clock::Vdso::find(arguments.vdso) }) };
+    unsafe { sandbox::set(sandbox::Sandbox { boot, anchor, vdso: clock::Vdso::find(arguments.vdso, has_clocks) }) };
 
     let mount_count = boot.mount_count as usize;
     let handles = (anchor + size_of::<Record>()) as *mut Handle;
@@ -153,11 +163,13 @@ unsafe fn prepare(arguments: &Arguments) -> Result<*const Record, &'static str> 
     let record = anchor as *mut Record;
     // SAFETY: the memory was mapped for the record. The kernel only reads the name.
     unsafe {
-        record.write(Record { entry: libos.entry, start });
+        let support = (boot.enclave != 0).then(|| enclave::prepare(boot.enclave, arguments.sgx_device, arguments.vdso));
+        record.write(Record { entry: libos.entry, start, support });
         let _ = syscall!(__NR_prctl, PR_SET_NAME, c"graphene-guest".as_ptr());
     }
     exception::install().map_err(|_| "the host refused a signal handler; run `graphene doctor`")?;
-    Filter::picoprocess(&Picoprocess { monitor: boot.monitor, namespaces: boot.namespaces != 0, pal_floor })
+    let sgx = boot.enclave & HARDWARE != 0;
+    Filter::picoprocess(&Picoprocess { monitor: boot.monitor, sgx, namespaces: boot.namespaces != 0, pal_floor })
         .install()
         .map_err(|_| "the host refused the seccomp filter; run `graphene doctor`")?;
     Ok(record)

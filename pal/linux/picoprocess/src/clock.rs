@@ -17,11 +17,11 @@ pub struct Vdso {
 impl Vdso {
     /// # Safety
     /// `base` must be the address of the kernel's vDSO, or 0.
-    pub unsafe fn find(base: usize) -> Self {
+    pub unsafe fn find(base: usize, has_clocks: bool) -> Self {
         // SAFETY: the caller's promise. The functions have these types, and 0 becomes `None`.
         unsafe {
             let address = |name| if base == 0 { 0 } else { elf::symbol(base, name).unwrap_or(0) };
-            let functions = [address(c"__vdso_clock_gettime"), address(c"__vdso_getcpu")];
+            let functions = [if has_clocks { address(c"__vdso_clock_gettime") } else { 0 }, address(c"__vdso_getcpu")];
             Self { clock_gettime: *(&raw const functions[0]).cast(), getcpu: *(&raw const functions[1]).cast() }
         }
     }

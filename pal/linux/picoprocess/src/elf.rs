@@ -3,9 +3,10 @@
 use crate::memory;
 use core::ffi::CStr;
 use core::slice::from_raw_parts;
+use linux_common::enclave::Entry;
 use linux_common::sys::Owned;
 use linux_raw_sys::elf::*;
-use pal_abi::{Entry, Error, MapFlags, Mapping, PAGE_SIZE, Protection, Range, Result};
+use pal_abi::{Error, MapFlags, Mapping, PAGE_SIZE, Protection, Range, Result};
 use zerocopy::IntoBytes;
 
 /// The libOS, ready to run.

@@ -3,7 +3,7 @@
 //! A fault or trap changes no signal mask, so its handler is left without the kernel: by XRSTOR and IRETQ. An
 //! interrupt blocks further ones, or a storm of them would overflow the signal stack, and ends with `rt_sigreturn`.
 
-use crate::{interruptible, thread};
+use crate::{interruptible, sandbox, thread};
 use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 use core::sync::atomic::{AtomicUsize, Ordering};
@@ -66,7 +66,9 @@ struct Info {
 /// Takes the signals that stand for exceptions.
 pub fn install() -> sys::Result<()> {
     for signal in (1..=64).filter(|signal| (FAULTS | INTERRUPTS) >> (signal - 1) & 1 != 0) {
-        let (defer, mask) = if FAULTS >> (signal - 1) & 1 != 0 { (SA_NODEFER, 0) } else { (0, INTERRUPTS) };
+        let is_fault = FAULTS >> (signal - 1) & 1 != 0;
+        let defer = if is_fault { SA_NODEFER } else { 0 };
+        let mask = if is_fault && !sandbox::hosts_enclave() { 0 } else { INTERRUPTS };
         // The kernel insists on a restorer, though the handler never returns.
         let action = [entry as *const () as u64, (SA_SIGINFO | SA_ONSTACK | SA_RESTORER | defer).into(), 0, mask];
         // SAFETY: the array has the layout of a `struct sigaction`, and `entry` is fit to be a handler.
@@ -100,6 +102,10 @@ extern "C" fn on_signal(signal: u32, info: &Info, frame: &mut Frame) -> ! {
         // SAFETY: the frame is as the kernel made it.
         unsafe { sigreturn(frame) }
     } else {
+        if sandbox::hosts_enclave() {
+            frame.mask_was_changed = 1;
+            thread::recover_block();
+        }
         cause_of_fault(signal, info, frame.vector)
     };
     let exception =
@@ -129,6 +135,13 @@ fn cause_of_fault(signal: u32, info: &Info, vector: u64) -> Cause {
         (SIGTRAP, _) => Cause::Step,
         _ => Cause::IllegalInstruction,
     }
+}
+
+/// # Safety
+/// The context must be that of a running handler.
+pub unsafe extern "C" fn vector_state(context: *mut Context) -> *mut u8 {
+    // SAFETY: such a context lies in a frame.
+    unsafe { (*((context as usize - offset_of!(Frame, context)) as *const Frame)).vector_state as *mut u8 }
 }
 
 /// Leaves a handler.

@@ -10,6 +10,7 @@ mod attributes;
 mod boot;
 mod clock;
 mod elf;
+mod enclave;
 mod events;
 mod exception;
 mod files;

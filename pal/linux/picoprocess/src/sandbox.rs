@@ -41,6 +41,11 @@ pub fn in_namespaces() -> bool {
     get().boot.namespaces != 0
 }
 
+#[inline(always)]
+pub fn hosts_enclave() -> bool {
+    get().boot.enclave != 0
+}
+
 /// Fails unless the capability is declared.
 #[inline(always)]
 pub fn require(capability: Capabilities) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The monitor's first moments: it builds the sandbox around itself, so that every picoprocess is born inside.
 
 use crate::channel::{self, News};
+use crate::enclave::{Device, Enclave};
 use crate::error::Context;
 use crate::landlock::{self, Rules};
 use crate::layers::Layers;
@@ -112,6 +113,7 @@ impl Setup<'_> {
         }
         prepare_process().to("prepare the reference monitor")?;
         let random = open("/dev/urandom", OFlags::RDONLY).to("open /dev/urandom")?;
+        let sgx_device = Device::find(self.plan.enclave)?;
         let own_fds = open("/proc/self/fd", OFlags::PATH).to("open /proc/self/fd")?;
         let standard = standard_streams()?;
         let gifts = standard.iter().copied().chain([random.as_fd()]).chain(self.plan.trace.as_ref().map(AsFd::as_fd));
@@ -147,7 +149,7 @@ impl Setup<'_> {
         let fd_info = open(monitor::FD_INFO, OFlags::PATH).to("open /proc/self/fdinfo")?;
         drop_privileges().to("drop privileges")?;
         if let Some(version) = self.layers.landlock_version() {
-            self.enforce_landlock(version, &roots, &standard, &fd_info).to("set up Landlock")?;
+            self.enforce_landlock(version, &roots, &standard, &fd_info, sgx_device.as_ref()).to("set up Landlock")?;
         }
 
         let [requests, guests_requests] = channel::pair().to("make a socket")?;
@@ -167,6 +169,7 @@ impl Setup<'_> {
             namespaces: grants.is_none().into(),
             user: owner.user,
             group: owner.group,
+            enclave: self.plan.enclave.map_or(0, Enclave::mode),
             cpu_count,
         };
         let boot_file = images::boot_file(&boot, &roots.mounts, &config).to("write the boot file")?;
@@ -177,6 +180,7 @@ impl Setup<'_> {
         }
 
         let nursery = Nursery::new(pal, boot_file, grants.is_some()).to("leave the caller's process group")?;
+        let nursery = nursery.with_sgx_device(sgx_device);
         let network = Network::new(self.plan, &self.resolver, &random).to("prepare the network")?;
         let policy = Policy::new(inherited, pinned, grants, self.host_servers(&roots).to("examine a mount")?);
         let monitor = Monitor::new(policy, network, children, nursery, requests, self.news.as_fd());
@@ -209,6 +213,7 @@ impl Setup<'_> {
         roots: &Roots,
         standard: &[BorrowedFd<'_>],
         fd_info: &OwnedFd,
+        sgx_device: Option<&Device>,
     ) -> rustix::io::Result<()> {
         let rules = Rules::new(version)?;
         for (mount, root) in self.plan.config.mounts.iter().zip(&roots.mounts) {
@@ -223,6 +228,9 @@ impl Setup<'_> {
             rules.allow(stream, rights | landlock::CONTROL_DEVICE)?;
         }
         rules.allow(fd_info, landlock::READ)?;
+        if let Some(Device(device)) = sgx_device {
+            rules.allow(device, landlock::READ | landlock::WRITE | landlock::CONTROL_DEVICE)?;
+        }
         if let Route::Monitor(scratch) = self.route {
             rules.allow(open(&scratch.path, OFlags::PATH)?, landlock::CHANGE)?;
             rules.allow(open(scratch.path.join(".."), OFlags::PATH)?, landlock::REMOVE_DIRECTORY)?;

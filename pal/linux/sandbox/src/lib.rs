@@ -12,6 +12,7 @@ pub mod audit;
 mod channel;
 mod confine;
 pub mod control;
+mod enclave;
 mod error;
 mod host_mounts;
 mod images;
@@ -29,6 +30,7 @@ mod signals;
 mod view;
 mod witness;
 
+pub use enclave::Enclave;
 pub use error::Error;
 pub use launcher::{run, run_named};
 pub use layers::probe;

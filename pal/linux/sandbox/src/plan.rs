@@ -20,6 +20,8 @@ pub struct Plan {
     pub trace: Option<OwnedFd>,
     /// Declare no optional capability.
     pub basic: bool,
+    /// What runs the enclave, if `libos` is the untrusted half of one.
+    pub enclave: Option<crate::Enclave>,
 }
 
 impl Plan {

@@ -46,7 +46,15 @@ fn main() -> ExitCode {
     let arguments = rest.iter().filter(|word| parse_mount(word).is_none()).map(|word| word.as_str().into()).collect();
     let config = Config { program: check.as_str().into(), arguments, mounts, ..Config::default() };
     let libos = if pal_conformance::CHECKS.iter().any(|known| known.name == check) { CONFORMANCE } else { HOSTILE };
-    let plan = Plan { config, sources, network: Default::default(), libos, trace: None, basic: host == "linux-basic" };
+    let plan = Plan {
+        config,
+        sources,
+        network: Default::default(),
+        libos,
+        trace: None,
+        basic: host == "linux-basic",
+        enclave: None,
+    };
     ExitCode::from(match linux_sandbox::run(plan, &mut print) {
         Ok(Ending::Exited(code)) => code,
         Ok(Ending::Killed(signal)) => 128 + signal,

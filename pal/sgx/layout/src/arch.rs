@@ -149,7 +149,7 @@ impl SsaFrame {
 }
 
 /// The size of a standard XSAVE area for these components of [`XFRM`], on any processor.
-pub fn xsave_size(xfrm: u64) -> u32 {
+pub const fn xsave_size(xfrm: u64) -> u32 {
     match xfrm {
         ..4 => 576,
         4..8 => 832,

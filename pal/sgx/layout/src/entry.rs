@@ -65,7 +65,7 @@ pub struct Hosting {
 pub struct Parcel {
     /// The address and the length of what it would add to the manifest.
     pub offer: [usize; 2],
-    /// The address and the length, in bytes, of its [`Leaf`](crate::cpuid::Leaf) records.
+    /// The address and the number of its [`Leaf`](crate::cpuid::Leaf) records.
     pub cpuid: [usize; 2],
     /// As in [`pal_abi::Start`], like the next two.
     pub host_user: u32,

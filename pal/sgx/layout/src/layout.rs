@@ -55,7 +55,7 @@ pub struct Header {
     pub libos_entry: usize,
     libos_heap: usize,
     pal_heap: usize,
-    first_thread: usize,
+    pub first_thread: usize,
     measured: [usize; 2],
 }
 

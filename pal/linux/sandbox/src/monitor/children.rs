@@ -1,6 +1,7 @@
 //! Picoprocesses, all of which are the monitor's children.
 
 use super::reply::{Reply, WITHDRAWN};
+use crate::enclave::Device;
 use crate::{Ending, channel, os};
 use linux_common::protocol::Thread;
 use pal_abi::CpuSet;
@@ -91,6 +92,7 @@ impl Children {
 pub struct Nursery {
     pal: OwnedFd,
     boot_file: OwnedFd,
+    sgx_device: Option<Device>,
     /// The caller's process group, if the monitor has left it.
     pub(super) group: Option<Pid>,
 }
@@ -103,17 +105,25 @@ impl Nursery {
         if group.is_some() {
             process::setpgid(None, None)?;
         }
-        Ok(Self { pal, boot_file, group })
+        Ok(Self { pal, boot_file, sgx_device: None, group })
+    }
+
+    pub fn with_sgx_device(self, sgx_device: Option<Device>) -> Self {
+        Self { sgx_device, ..self }
     }
 
     pub fn spawn(&self, creator: Option<&OwnedFd>) -> Result<os::Child> {
-        let numbers = [&self.boot_file].into_iter().chain(creator).map(|fd| CString::new(fd.as_raw_fd().to_string()));
+        let device = self.sgx_device.as_ref().map(Device::open_again).transpose()?;
+        let given = [Some(&self.boot_file), creator, device.as_ref()];
+        let count = given.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        let numbers =
+            given[..count].iter().map(|fd| CString::new(fd.map_or("-".into(), |fd| fd.as_raw_fd().to_string())));
         let numbers: Vec<_> = numbers.flatten().collect();
         let arguments: Vec<_> = [c"graphene-guest"].into_iter().chain(numbers.iter().map(CString::as_c_str)).collect();
         os::spawn(self.pal.as_fd(), &arguments, &|| {
             process::chdir(c"/")?;
             self.group.map_or(Ok(()), |group| process::setpgid(None, Some(group)))?;
-            creator.map_or(Ok(()), |creator| fcntl_setfd(creator, FdFlags::empty()))
+            given[1..].iter().flatten().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))
         })
     }
 
