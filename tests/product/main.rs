@@ -5,6 +5,7 @@ mod bad_input;
 mod command_line;
 mod deaths;
 mod examples;
+mod fuzz;
 mod hints;
 mod image;
 mod launcher;

@@ -67,3 +67,7 @@ twin = socket(AF_INET6, SOCK_DGRAM)
 outcome(twin.bind, ("::1", server.getsockname()[1]))
 for port in (0, server.getsockname()[1]):
     print([len(getaddrinfo(None, port, type=SOCK_DGRAM, flags=flags)) for flags in (0, AI_PASSIVE)])
+
+# After a shutdown, a receive that would wait gives nothing.
+outcome(server.shutdown, SHUT_RD)
+print(server.recvfrom(9)[0], outcome(server.recvfrom, 9, MSG_DONTWAIT))

@@ -101,8 +101,8 @@ pub fn send_to(socket: Fd, label: Label, buffers: &[Source<'_>]) -> Result<usize
 }
 
 /// The monitor takes the datagram, since it must see who wrote before it lets a reply through.
-pub fn receive_from(socket: Fd, how: &Transfer, label: &Cell<Label>, buffers: &[Sink<'_>]) -> Result<usize> {
-    let (flags, interruptible) = crate::transfer::receive_flags(how);
+pub fn receive_from(stream: &Handle, how: &Transfer, label: &Cell<Label>, buffers: &[Sink<'_>]) -> Result<usize> {
+    let (socket, (flags, interruptible)) = (handle::fd(stream)?, crate::transfer::receive_flags(how));
     let peeks = how.flags.contains(TransferFlags::PEEK);
     let mut source = RawLabel::default();
     let len = loop {
@@ -113,6 +113,7 @@ pub fn receive_from(socket: Fd, how: &Transfer, label: &Cell<Label>, buffers: &[
             message::receive_by(call, socket, &[], flags | MSG_PEEK, drop)
         }?;
         match take(socket, peeks, &mut source, buffers) {
+            Err(Errno(EAGAIN)) if crate::wait::is_ready(stream, Readiness::READ_HANG_UP) => break 0,
             // Another reader was first.
             Err(Errno(EAGAIN)) => {}
             result => break result?,

@@ -65,7 +65,7 @@ fn read_any(stream: &Handle, how: &Transfer, buffers: &[Sink<'_>]) -> Result<usi
         return wait::read_set(fd, buffers, &Wait { deadline: how.deadline, interruptible });
     }
     if let Some(from) = how.label {
-        return network::receive_from(fd, how, from, buffers);
+        return network::receive_from(stream, how, from, buffers);
     }
     if how.flags.contains(TransferFlags::ENTRIES) {
         let [buffer] = buffers else { return Err(Error::Invalid) };

@@ -15,6 +15,15 @@ pub fn stream_event(stream: &Handle, interest: Readiness) -> Result<Handle> {
     Ok(handle::new(Kind::StreamEvent, interest << 32 | handle::fd(stream)? as u64, None))
 }
 
+/// Whether a stream is ready for any of `interest` now.
+pub fn is_ready(stream: &Handle, interest: Readiness) -> bool {
+    stream_event(stream, interest).is_ok_and(|event| {
+        let mut items = [WaitItem::new(&event)];
+        let _ = poll(&mut items, &Wait { deadline: pal_abi::Deadline::NOW, interruptible: false });
+        items[0].outcome.intersects(interest)
+    })
+}
+
 #[inline]
 pub fn any(items: &mut [WaitItem<'_>], wait: &Wait) -> Result<usize> {
     if let [item] = items
