@@ -7,7 +7,7 @@ use std::fs;
 
 /// Says `alone`, and then starts PID 1. `step` says a word, and waits for a line.
 const PRELUDE: &str = "
-import ctypes, errno, fcntl, os, select, signal, struct
+import ctypes, errno, fcntl, mmap, os, select, signal, struct
 libc = ctypes.CDLL(None, use_errno=True)
 def step(word): print(word); input()
 def call(name, *arguments):
@@ -43,8 +43,12 @@ fn newcomer(program: &mut Running, word: &str) -> u32 {
     panic!("{word:?} didn't add exactly one process");
 }
 
+fn signal(scratch: &Scratch, name: &str, pid: u32) {
+    scratch.native("bash").args(["-c", &format!("kill -{name} {pid}")]).run().success();
+}
+
 fn kill(scratch: &Scratch, pid: u32) {
-    scratch.native("bash").args(["-c", &format!("kill -KILL {pid}")]).run().success();
+    signal(scratch, "KILL", pid);
 }
 
 /// Gives the program, waiting in its first step, and PID 1's ID on the host.
@@ -134,4 +138,79 @@ print('after', call('semget', 5, 0, 0), call('msgsnd', unused, struct.pack('l', 
         kill(&scratch, leader);
         program.send("\n").expect(ending).finish().success();
     }
+}
+
+/// `change` sets a counter, a timer and an offset, and `look` reads them.
+const CELLS: &str = "
+counter, timer, log = os.eventfd(0), libc.timerfd_create(1, 0), os.open('/tmp/log', os.O_RDWR | os.O_CREAT)
+def change():
+    os.eventfd_write(counter, 5); libc.timerfd_settime(timer, 0, struct.pack('4l', 0, 0, 0, 1), None); os.write(log, b'abc')
+def attempt(body):
+    try: return body()
+    except OSError as error: return errno.errorcode[error.errno]
+def look():
+    select.select([timer], [], [])
+    print(*map(attempt, [lambda: os.eventfd_read(counter), lambda: os.eventfd_read(timer), lambda: os.lseek(log, 0, 1)]))";
+
+#[test]
+fn what_an_ended_child_changed_outlives_the_leader() {
+    let scratch = Scratch::default();
+    let code = format!("{CELLS}\nos.waitpid(spawn(change), 0); step('changed'); look()");
+    let (mut program, leader) = start(&scratch, Mode::LinuxBasic, &code);
+    program.send("\n").expect("changed");
+    kill(&scratch, leader);
+    program.send("\n").expect("5 1 3\n").finish().success();
+}
+
+#[test]
+fn what_only_the_dead_knew_gives_an_error() {
+    let scratch = Scratch::default();
+    let code = format!("{CELLS}\nspawn(lambda: (change(), print('changed'), signal.pause())); input(); look()");
+    let (mut program, leader) = start(&scratch, Mode::LinuxBasic, &code);
+    let child = newcomer(&mut program, "changed");
+    signal(&scratch, "STOP", leader);
+    kill(&scratch, child);
+    kill(&scratch, leader);
+    program.send("\n").expect("EIO EIO EIO\n").finish().success();
+}
+
+#[test]
+fn a_killed_owner_gives_up_a_robust_mutex() {
+    let code = "
+memory, attributes = mmap.mmap(-1, 4096), ctypes.create_string_buffer(8)
+mutexes = [ctypes.byref(ctypes.c_char.from_buffer(memory, 64 * protocol)) for protocol in (0, 1)]
+libc.pthread_mutexattr_setpshared(attributes, 1); libc.pthread_mutexattr_setrobust(attributes, 1)
+for protocol, mutex in enumerate(mutexes):
+    libc.pthread_mutexattr_setprotocol(attributes, protocol); libc.pthread_mutex_init(mutex, attributes)
+def lock(): return [libc.pthread_mutex_lock(mutex) for mutex in mutexes]
+spawn(lambda: (lock(), print('held'), signal.pause()))
+input(); print('after', lock() == [errno.EOWNERDEAD] * 2)";
+    let scratch = Scratch::default();
+    let (mut program, _) = start(&scratch, Mode::Rewrite, code);
+    let child = newcomer(&mut program, "held");
+    program.send("\n");
+    kill(&scratch, child);
+    program.expect("after True\n").finish().success();
+}
+
+/// The holder goes on while PID 1 is stopped, which shows that it has both sets to itself.
+#[test]
+fn a_killed_holder_of_leases_leaves_the_right_state_or_none() {
+    let code = "
+undone, changed = (libc.semget(0, 1, 0o600) for _ in range(2))
+semop(undone, 3)
+def holder():
+    for turn in range(100): semop(undone, turn % 2 * 2 - 1, UNDO); semop(changed, 1, UNDO)
+    step('lent')
+    print('alone', semop(undone, -2, UNDO), semop(changed, 1)); signal.pause()
+os.waitpid(spawn(holder), 0)
+print('after', call('semctl', undone, 0, 12), semop(changed, -1))";
+    let scratch = Scratch::default();
+    let (mut program, leader) = start(&scratch, Mode::LinuxBasic, code);
+    let child = newcomer(&mut program, "lent");
+    signal(&scratch, "STOP", leader);
+    program.send("\n").expect("alone 0 0");
+    kill(&scratch, child);
+    signal(&scratch, "CONT", leader);
+    program.expect("after 3 EIDRM\n").finish().success();
 }

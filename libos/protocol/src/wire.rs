@@ -1,6 +1,6 @@
 //! The messages between a member and the leader.
 
-use crate::ipc::{CellId, CellState, Lock, ObjectId};
+use crate::ipc::{CellId, CellState, Lock, Object, ObjectId};
 use crate::*;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -101,6 +101,10 @@ pub enum Up {
     Offer(Pid, ObjectId),
     /// A process has unmapped a removed object.
     Close(Pid, ObjectId),
+    /// The holder of a lease has done something that its end wouldn't undo.
+    Spoil(ObjectId),
+    /// Ends a lease.
+    Return(ObjectId, Object),
 }
 
 /// From the leader to a member.
@@ -119,6 +123,11 @@ pub enum Down {
     Locked(Lock),
     /// An object's shared memory comes along, for this process.
     Memory(Pid, ObjectId),
+    /// A cell has changed since the member was last sent it.
+    Outdated(CellId),
+    /// A process is to keep this object until it is recalled.
+    Lease(Pid, ObjectId, Object),
+    Recall(ObjectId),
 }
 
 /// News for one process, which follows it if it moves.
@@ -184,6 +193,8 @@ pub struct Memory {
 pub struct HeldCell {
     pub state: CellState,
     pub is_watched: bool,
+    /// No later state has been confirmed to anyone.
+    pub is_current: bool,
 }
 
 /// A living process, as its own member knows it.

@@ -1,7 +1,7 @@
 //! Priority-inheriting futexes: locks whose word holds the owner's ID. No priority changes, since the host's
 //! scheduler knows of none.
 
-use super::{ANY, Futex, queue};
+use super::{ANY, Futex, queue, robust};
 use crate::coordination;
 use crate::errno::{Errno, Result, ensure};
 use crate::guest;
@@ -33,7 +33,9 @@ impl Futex {
             if holder.is_none()
                 && !coordination::call(task, Call::Describe(owner(old))).is_ok_and(|own: Record| !own.state.has_ended())
             {
-                ensure!(owner(guest::load_word(self.address)?) != owner(old), ESRCH);
+                let is_released =
+                    robust::is_being_taken(task, self.address) && robust::release_if_orphaned(task, self.address, old);
+                ensure!(is_released || owner(guest::load_word(self.address)?) != owner(old), ESRCH);
                 continue;
             }
             match self.wait_for_owner(task, holder.as_deref(), old | FUTEX_WAITERS, deadline.ok_or(Errno::EAGAIN)?) {

@@ -8,12 +8,16 @@ pub use robust::release_robust_list;
 
 use crate::errno::{Errno, Result, ensure};
 use crate::guest;
-use crate::host::pal;
+use crate::host::{self, pal};
 use crate::task::Task;
-use pal_abi::{Deadline, EventState, Handle, Wait, WaitItem};
+use crate::time::MILLISECOND;
+use pal_abi::{Clock, Deadline, EventState, Handle, Wait, WaitItem};
 
 /// The bitset of a plain wait or wake.
 pub const ANY: u32 = u32::MAX;
+
+/// How often a thread that waits for a robust lock in shared memory asks whether the owner lives.
+const OWNER_CHECK_PERIOD: u64 = 250 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Futex {
@@ -43,6 +47,26 @@ impl Futex {
         if !self.is_shared {
             return queue::wait(task, self.address, bitset, deadline, || self.holds(expected).map(|()| true));
         }
+        if robust::is_being_taken(task, self.address) {
+            self.wait_for_living_owner(task, expected, deadline)
+        } else {
+            self.wait_in_host(task, expected, deadline)
+        }
+    }
+
+    fn wait_for_living_owner(self, task: &Task, expected: u32, deadline: Deadline) -> Result<()> {
+        loop {
+            let clock = if deadline == Deadline::NEVER { Clock::Monotonic } else { deadline.clock };
+            let time = host::now(clock).saturating_add(OWNER_CHECK_PERIOD).min(deadline.time);
+            match self.wait_in_host(task, expected, Deadline { clock, time }) {
+                Err(Errno::ETIMEDOUT) if robust::release_if_orphaned(task, self.address, expected) => return Ok(()),
+                Err(Errno::ETIMEDOUT) if time < deadline.time => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn wait_in_host(self, task: &Task, expected: u32, deadline: Deadline) -> Result<()> {
         let event = self.host_event()?;
         let mut items = [WaitItem { expected, ..WaitItem::new(&event) }];
         let wait = Wait { deadline, interruptible: true };

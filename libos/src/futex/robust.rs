@@ -1,9 +1,13 @@
 //! Robust futexes: the locks that a thread holds as it ends are marked, and their waiters woken.
+//!
+//! A thread that is killed from the host can't do that, so those who wait for its locks do it themselves.
 
-use crate::errno::Result;
+use crate::coordination;
+use crate::errno::{Errno, Result};
 use crate::guest::{self, GuestPtr};
-use crate::task::Task;
+use crate::task::{Pid, Task};
 use core::sync::atomic::Ordering::Relaxed;
+use libos_protocol::{Call, Record};
 use linux_raw_sys::general::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS, ROBUST_LIST_LIMIT};
 
 /// Like Linux, it stops in silence where the list can't be read.
@@ -12,7 +16,7 @@ pub fn release_robust_list(task: &Task) {
         let _ = walk(task, head as usize);
     }
     let contended = core::mem::take(&mut *task.thread.contended.lock());
-    contended.into_iter().for_each(|address| _ = abandon(task, address));
+    contended.into_iter().for_each(|address| _ = abandon(task, address, task.thread.tid));
 }
 
 fn walk(task: &Task, head: usize) -> Result<()> {
@@ -25,19 +29,35 @@ fn walk(task: &Task, head: usize) -> Result<()> {
         }
         let next = GuestPtr::<usize>::new(entry).read();
         if entry != in_progress {
-            abandon(task, entry.wrapping_add(offset))?;
+            abandon(task, entry.wrapping_add(offset), task.thread.tid)?;
         }
         entry = next? & !1;
     }
     if in_progress != 0 {
-        abandon(task, in_progress.wrapping_add(offset))?;
+        abandon(task, in_progress.wrapping_add(offset), task.thread.tid)?;
     }
     Ok(())
 }
 
-fn abandon(task: &Task, address: usize) -> Result<()> {
+/// Whether the thread has said that it is about to take a robust lock at `address`.
+pub(super) fn is_being_taken(task: &Task, address: usize) -> bool {
+    let head = GuestPtr::<[usize; 3]>::new(task.thread.robust_list.load(Relaxed) as usize);
+    matches!(head.read_optional(), Ok(Some([_, offset, entry @ (1..)])) if (entry & !1).wrapping_add(offset) == address)
+}
+
+/// Marks the lock, which held `word`, if its owner is no more. Gives whether it was so.
+pub(super) fn release_if_orphaned(task: &Task, address: usize, word: u32) -> bool {
+    let owner = word & FUTEX_TID_MASK;
+    let record = || coordination::call::<Record>(task, Call::Describe(owner));
+    // An owner outside the sandbox would seem dead.
+    let can_tell = owner != 0 && !task.memory.is_shared_with_host(address);
+    let is_dead = can_tell && record().map_or_else(|error| error == Errno::ESRCH, |it| it.state.has_ended());
+    is_dead && abandon(task, address, owner).is_ok()
+}
+
+fn abandon(task: &Task, address: usize, owner: Pid) -> Result<()> {
     crate::errno::ensure!(address.is_multiple_of(4), EINVAL);
-    let is_ours = |word: u32| word & FUTEX_TID_MASK == task.thread.tid;
+    let is_ours = |word: u32| word & FUTEX_TID_MASK == owner;
     let old = guest::update_word(address, |word| is_ours(word).then_some(word & FUTEX_WAITERS | FUTEX_OWNER_DIED))?;
     // A free lock was being released, and its waiter may not have been woken yet.
     if old == 0 || is_ours(old) && old & FUTEX_WAITERS != 0 {

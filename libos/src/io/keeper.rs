@@ -3,7 +3,7 @@
 use crate::errno::Result;
 use crate::file::Pollable;
 use crate::host;
-use crate::ipc::cell::{Cell, Edges, Value};
+use crate::ipc::cell::{Cell, Edges, LOST, Value};
 use crate::snapshot::{Restorer, Save, Saver};
 use crate::task::Task;
 use pal_abi::{Capabilities, Handle, Readiness};
@@ -33,7 +33,7 @@ impl Keeper {
             Self::Host(stream) => Pollable::Host(stream),
             Self::Cell(cell) => {
                 let (value, queue) = cell.watch(task, edges);
-                Pollable::Local(level(value), queue)
+                Pollable::Local(if cell.is_lost() { LOST } else { level(value) }, queue)
             }
         }
     }

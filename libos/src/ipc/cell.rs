@@ -22,6 +22,9 @@ pub use libos_protocol::ipc::Value;
 /// Says which events a change from the first value to the second is.
 pub type Edges = fn(&Value, &Value) -> Readiness;
 
+/// How a file polls once its cell is lost: ready, for its error.
+pub const LOST: Readiness = Readiness::READ.union(Readiness::WRITE).union(Readiness::ERROR);
+
 /// Clones are the same cell.
 #[derive(Clone)]
 pub struct Cell(Arc<Inner>);
@@ -77,6 +80,12 @@ impl Cell {
             Place::Here(value) => value,
             Place::Leader(id) => last_state(id).value,
         }
+    }
+
+    /// Whether its value has died with PID 1. Reading or changing it then gives `EIO`.
+    pub fn is_lost(&self) -> bool {
+        let place = *self.0.place.lock();
+        matches!(place, Place::Leader(id) if last_state(id).is_lost())
     }
 
     /// The present value.
@@ -161,6 +170,11 @@ impl Drop for Inner {
 pub(super) fn changed(id: CellId, old: &Value, new: &Value) {
     let cell = SHARED.lock().get(&id).and_then(Weak::upgrade);
     cell.inspect(|cell| cell.notify(old, new));
+}
+
+pub(super) fn lost(id: CellId) {
+    let cell = SHARED.lock().get(&id).and_then(Weak::upgrade);
+    cell.inspect(|cell| cell.changes.notify(LOST));
 }
 
 /// A fresh picoprocess starts as a holder of all its creator's cells. This lets go of those that it didn't restore.

@@ -7,7 +7,7 @@ use crate::sync::Mutex;
 use crate::task::Task;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
-use libos_protocol::ipc::{Answer, Attempt, ObjectId, Op, Pages, Replica, Stamp, WaiterId, Word};
+use libos_protocol::ipc::{Answer, Attempt, ObjectId, Op, Pages, Replica, WaiterId, Word};
 use pal_abi::{Deadline, Wait};
 
 /// Each time a process has mapped this many more objects, it looks for those that others have removed.
@@ -26,8 +26,7 @@ struct Mapped {
 impl Mapped {
     #[inline]
     fn attempt(&mut self, task: &Task, op: &Op) -> Attempt {
-        let stamp = Stamp { pid: task.process.pid, time: super::seconds() };
-        self.replica.perform(&*self.window, &super::caller(task), stamp, op)
+        self.replica.perform(&*self.window, &super::caller(task), super::stamp(task), op)
     }
 
     fn is_spent(&self) -> bool {

@@ -22,13 +22,14 @@ use crate::snapshot::Carried;
 use crate::task::Task;
 use crate::time::SECOND;
 use alloc::boxed::Box;
-use libos_protocol::ipc::{Caller, IpcEvent, Platform, Request};
+use libos_protocol::ipc::{Caller, IpcEvent, Platform, Request, Stamp};
 use libos_protocol::{Call, FromReply};
 use pal_abi::{Capabilities, Clock, Device, Resize, Uri};
 
 pub fn handle(event: IpcEvent) {
     match event {
         IpcEvent::Cell { cell, old, new } => cell::changed(cell, &old, &new),
+        IpcEvent::CellLost(cell) => cell::lost(cell),
         IpcEvent::Mail { pid, text, sender } => mailbox::deliver(pid, &text, sender).unwrap_or_default(),
     }
 }
@@ -51,6 +52,11 @@ fn create_memory(len: u64) -> Result<Carried> {
 
 fn seconds() -> u64 {
     host::now(Clock::Calendar) / SECOND
+}
+
+#[inline]
+fn stamp(task: &Task) -> Stamp {
+    Stamp { pid: task.process.pid, time: seconds() }
 }
 
 fn caller(task: &Task) -> Caller<'_> {

@@ -1,6 +1,6 @@
 //! Finding and using System V objects.
 
-use super::{ask, caller, direct};
+use super::{ask, caller, direct, stamp};
 use crate::coordination;
 use crate::errno::{Errno, Result};
 use crate::task::Task;
@@ -23,7 +23,7 @@ pub fn perform(task: &Task, id: ObjectId, op: &Op, deadline: Deadline) -> Result
             // The ID may be that of a new object by now.
             Some(Err(Errno::EINVAL)) if direct::close_if_removed(task, id) => continue,
             Some(outcome) => outcome,
-            None => through_leader(task, id, op, deadline),
+            None => on_lease(task, id, op).unwrap_or_else(|| through_leader(task, id, op, deadline)),
         };
         match outcome {
             Ok(Answer::Direct) => direct::open(task, id)?,
@@ -31,6 +31,13 @@ pub fn perform(task: &Task, id: ObjectId, op: &Op, deadline: Deadline) -> Result
             outcome => return outcome,
         }
     }
+}
+
+/// `None` unless PID 1 has lent the object to the process.
+#[inline(never)]
+fn on_lease(task: &Task, id: ObjectId, op: &Op) -> Option<Result<Answer>> {
+    let (caller, stamp) = (caller(task), stamp(task));
+    Some(coordination::with_member(|member| member.perform_on_lease(id, &caller, stamp, op))?.map_err(Errno::from))
 }
 
 #[cold]

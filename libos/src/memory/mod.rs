@@ -22,6 +22,7 @@ use crate::sync::{Mutex, MutexGuard};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use pal_abi::launch::MountKind;
 use pal_abi::{PAGE_SIZE, Range};
 
 pub const fn page_floor(address: usize) -> usize {
@@ -91,6 +92,14 @@ impl AddressSpace {
     pub fn is_shared(&self, address: usize) -> bool {
         self.has_shared_memory()
             && self.lock().regions.at(address).is_some_and(|region| region.traits.contains(Traits::SHARED))
+    }
+
+    /// Whether something outside the sandbox may have the page mapped too.
+    pub fn is_shared_with_host(&self, address: usize) -> bool {
+        let space = self.lock();
+        let Some(Origin::File(file, _)) = space.regions.at(address).map(|region| &region.origin) else { return false };
+        let is_hosts = |location: &crate::fs::Location| matches!(location.mount().kind, MountKind::Host { .. });
+        file.location.as_ref().is_some_and(is_hosts)
     }
 
     /// At exit: what shared mappings hold must be free by the time that the parent hears of it.

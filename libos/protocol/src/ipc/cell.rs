@@ -33,11 +33,22 @@ pub struct CellState {
     pub(crate) anchor: Option<ObjectId>,
     /// It is an open file of a pty.
     pub(crate) is_pty: bool,
+    pub(crate) is_lost: bool,
 }
 
 impl CellState {
     /// The first state of a cell.
     pub fn new(value: Value) -> Self {
         Self { value, ..Self::default() }
+    }
+
+    /// Whether its last value died with a leader, and with every holder that had seen it. It stays so.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost
+    }
+
+    /// Whether it is meant to outlive the leader. The others only show an object that doesn't.
+    pub(crate) fn is_durable(&self) -> bool {
+        self.anchor.is_none() && !self.is_pty
     }
 }

@@ -4,11 +4,12 @@
 //! | --- | --- |
 //! | share a small value | [`Member::hold_cell`], then [`Request::Swap`] |
 //! | lock a file | [`Request::Lock`] |
-//! | use a System V object | [`Request::Get`], then [`Request::Perform`], or a [`Replica`] if that says so |
+//! | use a System V object | [`Request::Get`], then [`Member::perform_on_lease`] or [`Request::Perform`], or a [`Replica`] if that says so |
 //! | attach a segment | [`Member::hold_cell`], [`Request::Attach`], [`Member::take_segment`] |
 //! | use a POSIX queue | [`Member::hold_cell`], [`Request::OpenMailbox`], then [`Request::UseMailbox`] |
 //!
 //! [`Member::hold_cell`]: crate::Member::hold_cell
+//! [`Member::perform_on_lease`]: crate::Member::perform_on_lease
 //! [`Member::take_segment`]: crate::Member::take_segment
 
 mod access;
@@ -17,23 +18,18 @@ pub mod limits;
 mod locks;
 mod object;
 mod operation;
-mod queue;
 mod replica;
-mod semaphores;
 mod status;
 
 pub use access::{Caller, Ownership, READ, WRITE};
 pub use cell::{CellId, CellState, MAILBOX_MESSAGES, MAILBOX_MODE, MAILBOX_READINESS, Value};
 pub(crate) use locks::LockTable;
 pub use locks::{FileId, Lock, Owner};
-pub(crate) use object::{Body, Object, Progress, Woken};
+pub(crate) use object::{Body, Object, Progress, View};
 pub use operation::{Adjustment, Adjustments, Answer, Message, Op, Selector, Stamp, WaiterId};
-pub(crate) use queue::Queue;
-pub use queue::QueueStatus;
-pub(crate) use replica::Visit;
 pub use replica::{Attempt, LOG_BYTES, Pages, Replica, Word};
-pub(crate) use semaphores::Semaphores;
-pub use status::{Detail, Kind, ObjectId, SHM_DEST, SHM_LOCKED, Segment, Status};
+pub(crate) use replica::{publish, visit};
+pub use status::{Detail, Kind, ObjectId, QueueStatus, SHM_DEST, SHM_LOCKED, Segment, Status};
 
 use crate::{Errno, Pid, Result, Sender};
 use alloc::boxed::Box;
@@ -44,7 +40,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Gives a `bool`: whether the cell still had this version. If so, it takes the value, if there is one.
-    /// Either way [`Member::cell`](crate::Member::cell) is up to date afterwards.
+    /// Either way [`Member::cell`](crate::Member::cell) is up to date afterwards. `EIO` if the cell is lost.
     Swap(CellId, u64, Option<Value>),
     /// Takes, changes or drops a lock. `EAGAIN` if another is in the way and it may not wait.
     Lock {
@@ -141,6 +137,8 @@ pub enum IpcEvent {
         /// What it holds.
         new: Value,
     },
+    /// A watched cell is [lost](CellState::is_lost).
+    CellLost(CellId),
     /// A [`Request::Notify`] is over.
     Mail {
         /// Who made it.

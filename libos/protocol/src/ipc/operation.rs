@@ -134,6 +134,11 @@ impl Op {
         )
     }
 
+    /// Whether nothing is left of it once its process has ended.
+    pub(crate) fn leaves_no_trace(&self) -> bool {
+        self.only_reads() || matches!(self, Self::Adjust(list) if list.iter().all(|it| it.undo || it.change == 0))
+    }
+
     /// Whether it is a semop that only waits for zeros.
     pub(super) fn only_awaits_zero(&self) -> bool {
         matches!(self, Self::Adjust(list) if list.iter().all(|adjustment| adjustment.change == 0))

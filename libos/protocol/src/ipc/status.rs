@@ -1,6 +1,6 @@
 //! How objects are named, and what they tell of themselves.
 
-use super::{Ownership, QueueStatus};
+use super::{Ownership, Stamp};
 use crate::Pid;
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,23 @@ impl ObjectId {
     pub fn sequence(self) -> u32 {
         self.number / Self::INDEXES
     }
+}
+
+/// What a queue tells of itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueStatus {
+    /// The messages in it.
+    pub messages: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// The most messages, and for System V also the most bytes.
+    pub capacity: u64,
+    /// The most bytes in one message.
+    pub max_size: u64,
+    /// The last send.
+    pub sent: Stamp,
+    /// The last receive.
+    pub received: Stamp,
 }
 
 /// What a segment tells of itself.

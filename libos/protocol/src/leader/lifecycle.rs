@@ -50,6 +50,7 @@ impl<H: Clone> Leader<H> {
         missed.into_iter().for_each(|notice| self.tell(pid, notice));
         self.abandon_ipc_calls(pid);
         self.mirror_locks(link, Owner::Process(pid));
+        self.catch_up_ipc();
     }
 
     pub(super) fn updated(&mut self, old: Record, profile: Profile, execed: bool) {

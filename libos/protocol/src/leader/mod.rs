@@ -159,6 +159,7 @@ impl<H: Clone> Leader<H> {
     pub fn tick(&mut self) {
         self.age_relays();
         self.age_recovery();
+        self.age_leases();
         self.catch_up_ipc();
     }
 
@@ -221,6 +222,8 @@ impl<H: Clone> Leader<H> {
                 self.adopt_object(self.resident(link, pid)?.pid, id, memory);
             }
             Up::Close(pid, id) => self.close_object(self.resident(link, pid)?.pid, id),
+            Up::Spoil(id) => self.spoil_lease(link, id),
+            Up::Return(id, object) => self.take_back(link, id, object)?,
             Up::Rejoin(_) => return Err(Malformed),
         }
         Ok(())

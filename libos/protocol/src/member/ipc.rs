@@ -16,18 +16,20 @@ pub(super) struct Ipc<H> {
     /// The pages of the segments that are being attached.
     segments: BTreeMap<CellId, H>,
     memories: BTreeMap<(Pid, ObjectId), H>,
+    pub leases: BTreeMap<ObjectId, super::leases::Lease>,
 }
 
 impl<H> Ipc<H> {
     pub fn new() -> Self {
-        let (cells, locks, segments, memories) = Default::default();
-        Self { cells, locks, segments, memories }
+        let (cells, locks, segments, memories, leases) = Default::default();
+        Self { cells, locks, segments, memories, leases }
     }
 
     /// What a process takes to a new picoprocess. The locks of the cells come from the leader, since other holders
-    /// may be changing them.
+    /// may be changing them. For the same reason it can't vouch for its copies of the cells.
     pub fn inherited_by(&self, pid: Pid) -> Self {
         let mut new = Self { cells: self.cells.clone(), ..Self::new() };
+        new.cells.values_mut().for_each(|held| held.is_current = false);
         self.locks.owned_by(Owner::Process(pid)).for_each(|lock| new.locks.set(lock));
         new
     }
@@ -51,7 +53,7 @@ impl<H: Clone> Member<H> {
     /// A member that is derived from this one holds the same cells.
     pub fn hold_cell(&mut self, cell: CellId, state: CellState) {
         if let alloc::collections::btree_map::Entry::Vacant(place) = self.ipc.cells.entry(cell) {
-            place.insert(HeldCell { state, is_watched: false });
+            place.insert(HeldCell { state, is_watched: false, is_current: true });
             self.send(Up::Hold(cell, state));
         }
     }
@@ -112,7 +114,10 @@ impl<H: Clone> Member<H> {
         let Some(held) = self.ipc.cells.get_mut(&cell) else { return };
         self.ipc.segments.extend(segment.map(|pages| (cell, pages)));
         let old = core::mem::replace(&mut held.state, state);
-        if held.is_watched && old != state {
+        held.is_current = true;
+        if held.is_watched && state.is_lost {
+            self.events.push_back(Event::Ipc(IpcEvent::CellLost(cell)));
+        } else if held.is_watched && old != state {
             self.events.push_back(Event::Ipc(IpcEvent::Cell { cell, old: old.value, new: state.value }));
         }
     }

@@ -3,6 +3,7 @@
 mod children;
 mod ids;
 mod ipc;
+mod leases;
 mod notices;
 mod processes;
 
@@ -117,6 +118,9 @@ impl<H: Clone> Member<H> {
                 Down::Cell(cell, state) => self.cell_changed(cell, state, handles.pop()),
                 Down::Locked(lock) => self.lock_changed(lock),
                 Down::Memory(pid, id) => self.memory_given(pid, id, handles.pop()),
+                Down::Outdated(cell) => _ = self.ipc.cells.entry(cell).and_modify(|held| held.is_current = false),
+                Down::Lease(pid, id, object) => self.borrow(pid, id, object),
+                Down::Recall(id) => self.give_back(id),
                 Down::Ids(batch) => {
                     self.ids.grant(batch);
                     self.events.push_back(Event::Ids);
@@ -137,6 +141,12 @@ impl<H: Clone> Member<H> {
         self.next_ticket += 1;
         let again = if call.can_repeat() { Ok(call.clone()) } else { Err(Errno::EIO) };
         self.calls.insert(ticket, Outstanding { pid, progress: Progress::Sent(again) });
+        // The leader may pass the lock on and die, and the next must not find it here too.
+        if let Call::Ipc(crate::ipc::Request::Lock { lock, .. }) = call
+            && lock.kind == pal_abi::LockKind::Unlocked
+        {
+            self.ipc.locks.set(lock);
+        }
         match (self.record(pid), &call) {
             (None, _) => self.finish(ticket, Err(Errno::ESRCH)),
             // The leader can't tell this from a repeat of the call that made the session.
@@ -190,6 +200,7 @@ impl<H: Clone> Member<H> {
     pub fn rejoin(&mut self, process: H) -> Vec<H> {
         let unannounced = self.outbox.abandon().filter_map(|handles| handles.into_iter().nth(1)).collect();
         self.inbox = Inbox::default();
+        self.ipc.leases.clear();
         let (batches, was_asking) = self.ids.rejoin();
         let mut families = Vec::new();
         let mut repeats: Vec<Up> = self.ids.request(was_asking).into_iter().collect();

@@ -168,6 +168,7 @@ impl<H: Clone> Member<H> {
 
     fn evict(&mut self, pid: Pid) -> Option<Process> {
         self.ids.release_all_of(pid);
+        self.give_back_all(pid);
         self.ipc.evict(pid);
         self.calls.retain(|_, call| call.pid != pid);
         self.processes.remove(&pid)

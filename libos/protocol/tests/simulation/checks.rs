@@ -9,7 +9,7 @@ use pal_abi::LockKind;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The bytes of a leader's saved form, once only the first process is left.
-const IDLE_LEADER: usize = 2000;
+const IDLE_LEADER: usize = 3500;
 
 #[derive(Default)]
 pub struct History {
@@ -21,6 +21,10 @@ pub struct History {
     ends: BTreeMap<Pid, State>,
     reaped: BTreeSet<Pid>,
     pub leaders_killed: u32,
+    /// A leader has died before it could write all that it had sent.
+    pub has_lost_backlog: bool,
+    /// A process that had changed the queue on a lease has died.
+    pub may_lose_queue: bool,
     /// Target and serial number.
     pub signals_sent: Vec<(Pid, u32)>,
     pub signals_received: BTreeSet<u32>,
@@ -31,7 +35,9 @@ pub struct History {
 
 impl World {
     pub fn note_end(&mut self, pid: Pid, state: State) {
-        self.processes.remove(&pid);
+        let is_abrupt = state == State::Killed(9) || self.is_as_good_as_dead(pid);
+        let process = self.processes.remove(&pid);
+        self.history.may_lose_queue |= is_abrupt && process.is_some_and(|process| process.holdings.has_spoilt_queue);
         self.history.ends.insert(pid, state);
     }
 
@@ -62,11 +68,24 @@ impl World {
         assert!(self.history.reaped.insert(child.pid), "{} is reaped twice", child.pid);
     }
 
-    /// A new leader knows what the living have seen, but what only the dead saw may be lost.
+    /// The counter never goes back, unless the news that a copy was outdated has died in a backlog.
     pub fn check_count(&mut self, pid: Pid, count: u64) {
         if let Some(other) = self.history.counted.insert(count, pid) {
-            let is_lost = self.history.leaders_killed > 0 && self.is_as_good_as_dead(other);
+            let is_lost = self.history.has_lost_backlog && self.is_as_good_as_dead(other);
             assert!(is_lost || self.is_as_good_as_dead(pid), "{pid} and {other} both counted on from {count}");
+        }
+    }
+
+    /// The counter has every confirmed step, or else gives an error. Its watchers know which.
+    fn check_counter(&mut self) {
+        let outcome = self.inspect::<bool>(Call::Ipc(Request::Swap(COUNTER, u64::MAX, None)));
+        let state = self.member(FIRST).cell(COUNTER).unwrap();
+        assert_eq!(outcome, if state.is_lost() { Err(Errno::EIO) } else { Ok(false) });
+        assert!(!state.is_lost() || self.history.leaders_killed > 0, "the counter is lost");
+        let is_whole = self.history.counted.keys().all(|&count| count < state.value[0]);
+        assert!(is_whole || state.is_lost() || self.history.has_lost_backlog, "the counter has gone back");
+        for (pid, process) in self.processes.iter().filter(|(_, process)| process.holdings.watches_counter) {
+            assert_eq!(self.picoprocesses[&process.home].member.cell(COUNTER), Some(state), "{pid} waits in vain");
         }
     }
 
@@ -102,6 +121,7 @@ impl World {
     }
 
     pub fn check_at_rest(&mut self) {
+        let faults = std::mem::take(&mut self.faults.leaders);
         self.come_to_rest();
         self.log(format_args!("at rest"));
         for picoprocess in self.picoprocesses.values_mut() {
@@ -113,6 +133,8 @@ impl World {
         self.check_signals();
         self.check_locks();
         self.check_objects();
+        self.check_counter();
+        self.faults.leaders = faults;
     }
 
     /// The leader, each process and its parent agree on who lives, and on who is whose.
@@ -202,9 +224,10 @@ impl World {
         waits.filter(|(id, _)| *id == object).map(|(_, op)| op.clone()).collect()
     }
 
-    /// Only a leader's death loses an object, and only one that nobody has mapped.
+    /// Only the death of a leader, or of a holder that has spoilt its lease, loses an object; and none that is mapped.
     fn check_lost(&self, object: Option<ObjectId>, error: Errno) {
-        assert!(error == Errno::EIDRM && self.history.leaders_killed > 0, "{object:?} gives {error:?}");
+        let may_be_lost = self.history.leaders_killed > 0 || object == Some(QUEUE) && self.history.may_lose_queue;
+        assert!(error == Errno::EIDRM && may_be_lost, "{object:?} gives {error:?}");
         assert!(self.processes.values().all(|it| object.is_none_or(|id| !it.holdings.replicas.contains_key(&id))));
         assert_eq!(self.waiting_in(object), []);
     }
@@ -237,7 +260,7 @@ impl World {
 
     /// Once all but the first process have ended, the leader keeps nothing of them.
     pub fn wind_down(&mut self) {
-        self.faults.members = false;
+        (self.faults.members, self.faults.leaders) = (false, false);
         self.check_at_rest();
         while let Some(&pid) = self.processes.keys().find(|&&pid| pid != FIRST) {
             self.exit(pid, State::Exited(0));

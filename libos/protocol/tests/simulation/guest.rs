@@ -182,6 +182,7 @@ impl World {
             self.member(pid).announce_move(pid, Handle::Stream(home), Handle::Picoprocess(home));
             self.process(pid).home = home;
             self.process(pid).holdings.replicas.clear();
+            self.process(pid).holdings.watches_counter = false;
         }
     }
 

@@ -279,6 +279,9 @@ impl World {
                 }
                 other => panic!("a handle of the wrong kind in {other:?}"),
             }
+            if self.faults.leaders && self.random.u16(..2000) == 0 {
+                self.kill_leader();
+            }
         }
     }
 
@@ -322,11 +325,13 @@ impl World {
         if self.driver.take().is_some() {
             self.log(format_args!("the leader is killed"));
             self.history.leaders_killed += 1;
+            let had_backlog = self.random.u8(..3) == 0;
+            self.history.has_lost_backlog |= had_backlog;
             for stream in &mut self.streams {
-                // Its last words may not have been written yet.
-                let kept =
-                    if self.random.u8(..4) == 0 { self.random.usize(..=stream.down.bytes.len()) } else { usize::MAX };
-                stream.down.bytes.truncate(kept);
+                // What a full stream had no room for dies with it.
+                if had_backlog && self.random.bool() {
+                    stream.down.bytes.truncate(self.random.usize(..=stream.down.bytes.len()));
+                }
                 stream.down.is_closed = true;
             }
             self.ring_all();

@@ -24,6 +24,8 @@ pub const LOCKED_BYTES: u64 = 3;
 pub struct Holdings {
     pub bytes: BTreeSet<u64>,
     pub mutex: bool,
+    pub watches_counter: bool,
+    pub has_spoilt_queue: bool,
     pub replicas: BTreeMap<ObjectId, (Mapping, Replica)>,
     pub sleep: Option<Sleep>,
 }
@@ -80,11 +82,8 @@ impl World {
 
     pub fn share(&mut self, pid: Pid) {
         let (byte, wait) = (self.random.u64(..LOCKED_BYTES), self.random.bool());
-        let transfer = match self.random.bool() {
-            true => Op::Send { message: Message { tag: self.random.u64(1..), text: vec![0] }, wait },
-            false => Op::Receive { selector: Selector::Any, limit: 8, wait },
-        };
-        match self.random.u8(..30) {
+        let transfer = self.transfer(wait);
+        match self.random.u8(..33) {
             0..5 => {
                 let state = self.member(pid).cell(COUNTER).unwrap();
                 let count = state.value[0];
@@ -99,14 +98,49 @@ impl World {
                 Request::Lock { lock: byte_lock(pid, byte, LockKind::Exclusive), wait },
                 Use::Lock(byte),
             ),
-            13..20 => {
-                let change = if self.process(pid).holdings.mutex { 1 } else { -1 };
-                self.operate(pid, MUTEX, Op::Adjust([Adjustment { index: 0, change, wait, undo: true }][..].into()));
-            }
+            13..20 => self.toggle_mutex(pid, wait),
             20..24 => self.operate(pid, QUEUE, transfer),
             24..28 => self.request(pid, Request::UseMailbox(MAILBOX, transfer.clone()), Use::Mailbox(transfer)),
             28 if self.process(pid).home != 0 => self.member(pid).release_cell(ATTACHMENT),
-            _ => drop(self.member(pid).watch_cell(if wait { COUNTER } else { MAILBOX })),
+            29..31 => self.earn_lease(pid, wait),
+            _ => {
+                self.process(pid).holdings.watches_counter |= wait;
+                self.member(pid).watch_cell(if wait { COUNTER } else { MAILBOX });
+            }
+        }
+    }
+
+    fn transfer(&mut self, wait: bool) -> Op {
+        match self.random.bool() {
+            true => Op::Send { message: Message { tag: self.random.u64(1..), text: vec![0] }, wait },
+            false => Op::Receive { selector: Selector::Any, limit: 8, wait },
+        }
+    }
+
+    fn toggle_mutex(&mut self, pid: Pid, wait: bool) {
+        let change = if self.process(pid).holdings.mutex { 1 } else { -1 };
+        self.operate(pid, MUTEX, Op::Adjust([Adjustment { index: 0, change, wait, undo: true }][..].into()));
+    }
+
+    /// Uses the mutex or the queue many times in a row, and may be killed with it.
+    fn earn_lease(&mut self, pid: Pid, is_mutex: bool) {
+        let (home, turns) = (self.process(pid).home, self.random.u8(15..25));
+        let is_waiting = |world: &Self| world.processes.get(&pid).is_some_and(|process| process.call.is_some());
+        for _ in 0..if self.has_shared_memory { 1 } else { turns } {
+            let transfer = self.transfer(false);
+            if is_mutex {
+                self.toggle_mutex(pid, false)
+            } else {
+                self.operate(pid, QUEUE, transfer)
+            }
+            self.settle(home);
+            while is_waiting(self) && self.deliver() {}
+            if is_waiting(self) || !self.processes.contains_key(&pid) {
+                return;
+            }
+        }
+        if self.faults.members && home != 0 && self.random.u8(..8) == 0 {
+            self.kill(home);
         }
     }
 
@@ -116,6 +150,12 @@ impl World {
         }
         if self.process(pid).holdings.replicas.contains_key(&id) {
             self.attempt(pid, id, &op, op.clone());
+        } else if let Some(outcome) =
+            self.member(pid).perform_on_lease(id, &Caller::default(), Stamp { pid, time: 1 }, &op)
+        {
+            self.log(format_args!("{pid} does {op:?} on a lease: {outcome:?}"));
+            self.process(pid).holdings.has_spoilt_queue |= id == QUEUE && outcome.is_ok();
+            self.operated(pid, &op, outcome);
         } else {
             self.request(pid, Request::Perform(Caller::default(), id, op.clone()), Use::Object(id, op));
         }
@@ -189,6 +229,7 @@ impl World {
         let answer = |reply| if let Reply::Answer(answer) = reply { answer } else { panic!("{reply:?} is no answer") };
         match (purpose, reply) {
             (Use::Count(_), Ok(Reply::Flag(false))) => {}
+            (Use::Count(_), Err(Errno::EIO)) if self.history.leaders_killed > 0 => {}
             (Use::Count(count), Ok(Reply::Flag(true))) => self.check_count(pid, count),
             (Use::Lock(byte), Ok(_)) => {
                 self.check_exclusion(pid, |other| other.bytes.contains(&byte));
@@ -210,10 +251,11 @@ impl World {
                 self.check_exclusion(pid, |other| other.mutex);
                 self.process(pid).holdings.mutex = true;
             }
-            (_, Ok(Answer::Message(message))) => {
+            (_, Ok(Answer::Message(message))) if !self.is_as_good_as_dead(pid) => {
                 assert!(self.history.messages.insert(message.tag), "a message came twice")
             }
             (_, Ok(_) | Err(Errno::EAGAIN | Errno::ENOMSG | Errno::EINTR)) => {}
+            (Op::Send { .. } | Op::Receive { .. }, Err(Errno::EIDRM)) if self.history.may_lose_queue => {}
             (_, Err(Errno::EIDRM)) if self.history.leaders_killed > 0 => {}
             unexpected => panic!("{pid} got {unexpected:?}"),
         }

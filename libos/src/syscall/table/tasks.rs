@@ -22,7 +22,7 @@ pub const CALLS: &[Call] = calls![
     peek::process_vm_readv,
     peek::process_vm_writev,
     futex::futex = "no priority is inherited; in shared memory a requeue or a bitset wakes the waiters",
-    futex::set_robust_list = "the locks of a process that is killed from the host aren't released",
+    futex::set_robust_list = "the locks of a process that is killed from the host are released only for a thread that waits, and not in a file of the host's",
     futex::get_robust_list,
     lifecycle::fork,
     lifecycle::vfork,

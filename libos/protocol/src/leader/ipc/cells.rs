@@ -1,4 +1,8 @@
 //! Cells, who holds them, and the objects that they keep alive.
+//!
+//! So that a cell outlives the leader, some holder always has a *current* copy. Before a change is confirmed, each
+//! holder that had one is sent the change or is told that its copy is outdated. So a new leader either finds the last
+//! confirmed state, or knows that it is lost.
 
 use super::*;
 use crate::errno::require;
@@ -12,6 +16,8 @@ pub struct Cells {
     holders: Relation<CellId, LinkId>,
     held: Relation<LinkId, CellId>,
     watchers: Relation<CellId, LinkId>,
+    /// The holders that have been sent the present state.
+    current: Relation<CellId, LinkId>,
     pub anchored: Relation<ObjectId, CellId>,
 }
 
@@ -33,7 +39,7 @@ impl<H: Clone> Leader<H> {
         let cells = &mut self.ipc.cells;
         match cells.states.get(&cell).copied() {
             Some(state) if state.version >= known.version => {}
-            Some(state) => self.publish_cell(cell, CellState { anchor: state.anchor, ..known }),
+            Some(state) => self.publish_cell(cell, CellState { anchor: state.anchor, ..known }, None),
             None => {
                 cells.states.insert(cell, known);
                 known.anchor.into_iter().for_each(|id| cells.anchored.insert(id, cell));
@@ -43,16 +49,38 @@ impl<H: Clone> Leader<H> {
             }
         }
         self.add_holder(link, cell);
+        match self.ipc.cells.get(link, cell) == Ok(known) {
+            true => self.ipc.cells.current.insert(cell, link),
+            false => self.show_cell(link, cell),
+        }
     }
 
     /// Takes in what the members remember.
     pub(in crate::leader) fn restore_cells(&mut self, mut copies: Vec<(LinkId, CellId, HeldCell)>) {
-        copies.sort_by_key(|(_, _, held)| core::cmp::Reverse(held.state.version));
-        for (link, cell, held) in copies {
-            self.hold_cell(link, cell, held.state);
-            if held.is_watched {
-                self.watch_cell(link, cell);
+        copies.sort_by_key(|(_, _, held)| core::cmp::Reverse((held.state.version, held.is_current)));
+        for (link, cell, HeldCell { mut state, is_watched, is_current }) in copies {
+            if !self.ipc.cells.states.contains_key(&cell) && !is_current && state.is_durable() {
+                state = CellState { is_lost: true, version: state.version.wrapping_add(1), author: None, ..state };
             }
+            self.hold_cell(link, cell, state);
+            self.ipc.cells.watchers.set(cell, link, is_watched);
+            self.show_cell(link, cell);
+        }
+    }
+
+    /// Sends a holder the present state.
+    fn show_cell(&mut self, link: LinkId, cell: CellId) {
+        let Ok(state) = self.ipc.cells.get(link, cell) else { return };
+        self.ipc.cells.current.insert(cell, link);
+        self.send(link, &Down::Cell(cell, state), self.ipc.cells.watchers.contains(cell, link));
+    }
+
+    /// Sees to it that some holder has a current copy.
+    fn entrust_cell(&mut self, cell: CellId) {
+        let Cells { states, holders, current, .. } = &self.ipc.cells;
+        if !current.has(cell) && states.get(&cell).is_some_and(CellState::is_durable) {
+            let oldest = holders.get(cell).next();
+            oldest.into_iter().for_each(|link| self.show_cell(link, cell));
         }
     }
 
@@ -88,12 +116,14 @@ impl<H: Clone> Leader<H> {
         cells.held.remove(link, cell);
         cells.holders.remove(cell, link);
         cells.watchers.remove(cell, link);
+        cells.current.remove(cell, link);
         if !cells.holders.has(cell) {
             cells.states.remove(&cell);
             state.anchor.into_iter().for_each(|id| cells.anchored.remove(id, cell));
             Owner::both_of(cell).into_iter().for_each(|owner| self.release_locks(owner));
             self.close_pty_end(cell);
         }
+        self.entrust_cell(cell);
         if let Some(id) = state.anchor {
             self.anchor_released(id, pid);
         }
@@ -113,29 +143,37 @@ impl<H: Clone> Leader<H> {
         value: Option<Value>,
     ) -> Result<bool> {
         let mut state = self.ipc.cells.get(origin.link, cell)?;
+        require(!state.is_lost, Errno::EIO)?;
         let author = Some((origin.pid, origin.ticket));
         let is_repeat = state.author == author && state.version == version.wrapping_add(1);
         let matches = state.version == version;
         if let Some(value) = value.filter(|_| matches) {
             state = CellState { value, version: version.wrapping_add(1), author, ..state };
-            self.publish_cell(cell, state);
+            self.publish_cell(cell, state, Some(origin.link));
         }
-        if state.version != version && !self.ipc.cells.watchers.contains(cell, origin.link) {
-            self.send(origin.link, &Down::Cell(cell, state), false);
+        if state.version != version && !self.ipc.cells.current.contains(cell, origin.link) {
+            self.show_cell(origin.link, cell);
         }
         Ok(matches || is_repeat)
     }
 
     pub(in crate::leader) fn watch_cell(&mut self, link: LinkId, cell: CellId) {
-        let Ok(state) = self.ipc.cells.get(link, cell) else { return };
-        self.ipc.cells.watchers.insert(cell, link);
-        self.send(link, &Down::Cell(cell, state), true);
+        self.ipc.cells.watchers.set(cell, link, self.ipc.cells.get(link, cell).is_ok());
+        self.show_cell(link, cell);
     }
 
-    fn publish_cell(&mut self, cell: CellId, state: CellState) {
+    /// The new state goes out before any copy is declared outdated, since the leader may die in between.
+    fn publish_cell(&mut self, cell: CellId, state: CellState, author: Option<LinkId>) {
         self.ipc.cells.states.insert(cell, state);
-        for link in self.ipc.cells.watchers.list(cell) {
-            self.send(link, &Down::Cell(cell, state), true);
+        let (informed, watchers) = (self.ipc.cells.current.take(cell), self.ipc.cells.watchers.list(cell));
+        for link in author.into_iter().chain(watchers.into_iter().filter(|&link| Some(link) != author)) {
+            self.show_cell(link, cell);
+        }
+        self.entrust_cell(cell);
+        for link in informed {
+            if state.is_durable() && !self.ipc.cells.current.contains(cell, link) {
+                self.send(link, &Down::Outdated(cell), false);
+            }
         }
     }
 
@@ -146,7 +184,7 @@ impl<H: Clone> Leader<H> {
             let mut new = CellState { version: old.version.wrapping_add(1), author: None, ..old };
             change(&mut new.value);
             if new.value != old.value {
-                self.publish_cell(cell, new);
+                self.publish_cell(cell, new, None);
             }
         }
     }
@@ -157,7 +195,7 @@ impl<H: Clone> Leader<H> {
         let mut new = CellState { version: old.version.wrapping_add(1), author: None, is_pty: true, ..old };
         view.store(&mut new.value);
         if new.value != old.value || !old.is_pty {
-            self.publish_cell(cell, new);
+            self.publish_cell(cell, new, None);
         }
     }
 
@@ -175,6 +213,7 @@ impl<H: Clone> Leader<H> {
         state.anchor.replace(id).into_iter().for_each(|lost| cells.anchored.remove(lost, cell));
         state.version = state.version.wrapping_add(1);
         cells.anchored.insert(id, cell);
+        cells.current.take(cell);
         let message = Down::Cell(cell, *state);
         self.send_with(origin.link, &message, memory.into_iter().collect(), false);
         self.ipc.cells.holders(cell).iter().for_each(|_| self.anchor_held(id, origin.pid));

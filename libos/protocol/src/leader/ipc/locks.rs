@@ -118,15 +118,16 @@ impl<H: Clone> Leader<H> {
     /// Takes in the members' copies. Where the old leader's last words reached only some of them, these may
     /// disagree; then the first counts, and everyone is corrected.
     pub(in crate::leader) fn restore_locks(&mut self, copies: Vec<(LinkId, Lock)>) {
-        let mut owners = BTreeMap::new();
+        let (mut owners, mut stale) = (BTreeMap::new(), BTreeSet::new());
         for &(link, lock) in &copies {
             let is_first =
                 self.mirrors_of(lock.owner).contains(&link) && *owners.entry(lock.owner).or_insert(link) == link;
             if is_first && !self.ipc.locks.is_blocked(lock) {
                 self.ipc.locks.table.set(lock);
+            } else {
+                stale.insert((link, lock.file, lock.owner));
             }
         }
-        let stale: BTreeSet<_> = copies.iter().map(|(link, lock)| (*link, lock.file, lock.owner)).collect();
         for (link, file, owner) in stale {
             self.send(link, &Down::Locked(Lock::release(file, owner)), false);
         }

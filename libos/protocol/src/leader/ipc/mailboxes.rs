@@ -76,9 +76,8 @@ impl<H: Clone> Leader<H> {
         require(used + charge <= new.allowance, Errno::EMFILE)?;
         mailboxes.by_name.insert(name.into(), id);
         mailboxes.all.insert(id, Mailbox { is_linked: true, user, charge });
-        let body = Body::Queue(Queue::posix(capacity, max_size));
-        self.add_object(Object::new(id, 0, Ownership::new(caller, new.mode), self.ipc.stamp(pid).time, body), None);
-        Ok(id)
+        let body = Body::Queue { capacity, max_size: max_size as u32 };
+        self.add_object(Object::new(id, 0, Ownership::new(caller, new.mode), self.ipc.stamp(pid).time, body), None)
     }
 
     /// `None` means that the call is parked.
@@ -116,7 +115,7 @@ impl<H: Clone> Leader<H> {
             return;
         };
         // A call keeps its description open, so only a broken member can still be waiting.
-        let _ = self.hold(id, |mut held| held.apply(Stamp::default(), &Op::Remove));
+        let _ = self.hold(id, |view| Ok(view.apply(Stamp::default(), &Op::Remove)));
         self.ipc.mailboxes.all.remove(&id);
         self.ipc.mailboxes.requests.remove(&id);
         self.retire(&status);

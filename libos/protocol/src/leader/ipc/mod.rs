@@ -1,6 +1,7 @@
 //! The leader's side of [`crate::ipc`]: requests, the calls that wait, and what ends with a process.
 
 mod cells;
+mod leases;
 mod locks;
 mod mailboxes;
 mod names;
@@ -15,7 +16,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
-/// No guest sees this: a living process has the object's lock, so the request is served again later.
+/// No guest sees this: a living process has the object or its lock, so the request is served again later.
 const POSTPONED: Errno = Errno(512);
 
 #[derive(Serialize, Deserialize)]
@@ -25,12 +26,14 @@ pub struct Ipc<H> {
     cells: cells::Cells,
     locks: locks::Locks,
     objects: objects::Objects<H>,
+    leases: leases::Leases,
     names: [names::Names; 4],
     mailboxes: mailboxes::Mailboxes,
     ptys: ptys::Ptys,
     /// The calls that wait, and what for.
     parked: BTreeMap<(Pid, Ticket), Parked>,
-    postponed: Vec<(Origin, Request)>,
+    /// With whether each has been cancelled. It is then tried all the same, since it might not have had to wait.
+    postponed: Vec<(Origin, Request, bool)>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -47,6 +50,7 @@ impl<H> Ipc<H> {
             cells,
             locks,
             objects: objects::Objects::new(),
+            leases: leases::Leases::default(),
             names,
             mailboxes,
             ptys: ptys::Ptys::default(),
@@ -57,7 +61,7 @@ impl<H> Ipc<H> {
 
     /// Whether something is to be tried again.
     pub fn is_behind(&self) -> bool {
-        !self.postponed.is_empty() || !self.objects.unswept.is_empty()
+        !self.postponed.is_empty() || !self.objects.unswept.is_empty() || self.leases.wants_ticks()
     }
 
     fn parked_by(&self, pid: Pid) -> impl Iterator<Item = (Ticket, Parked)> {
@@ -77,7 +81,7 @@ impl<H: Clone> Leader<H> {
 
     pub(super) fn serve_ipc(&mut self, origin: Origin, request: Request) {
         match self.ipc_outcome(origin, &request).transpose() {
-            Some(Err(POSTPONED)) => self.ipc.postponed.push((origin, request)),
+            Some(Err(POSTPONED)) => self.ipc.postponed.push((origin, request, false)),
             Some(reply) => self.reply(origin, reply),
             None => {}
         }
@@ -112,8 +116,8 @@ impl<H: Clone> Leader<H> {
     pub(super) fn cancel_ipc(&mut self, link: LinkId, ticket: Ticket) {
         for pid in self.links.get(&link).map(|link| link.hosted.clone()).unwrap_or_default() {
             let origin = Origin { link, pid, ticket };
-            let postponed = self.ipc.postponed.extract_if(.., |(other, _)| *other == origin).count() > 0;
-            if self.unpark(pid, ticket) || postponed {
+            self.ipc.postponed.iter_mut().for_each(|(other, _, is_cancelled)| *is_cancelled |= *other == origin);
+            if self.unpark(pid, ticket) {
                 self.reply(origin, Err(Errno::EINTR));
             }
         }
@@ -131,7 +135,8 @@ impl<H: Clone> Leader<H> {
 
     /// A process has ended, or left the member that made these calls.
     pub(super) fn abandon_ipc_calls(&mut self, pid: Pid) {
-        self.ipc.postponed.retain(|(origin, _)| origin.pid != pid);
+        self.revoke_leases(pid);
+        self.ipc.postponed.retain(|(origin, ..)| origin.pid != pid);
         for (ticket, _) in self.ipc.parked_by(pid).collect::<Vec<_>>() {
             self.unpark(pid, ticket);
         }
@@ -149,13 +154,16 @@ impl<H: Clone> Leader<H> {
         self.catch_up_ipc();
     }
 
-    /// Tries again what a lock in shared memory has held up.
+    /// Tries again what a lease, or a lock in shared memory, has held up.
     pub(super) fn catch_up_ipc(&mut self) {
-        for id in core::mem::take(&mut self.ipc.objects.unswept) {
-            self.sweep(id);
+        for (id, departed) in core::mem::take(&mut self.ipc.objects.unswept) {
+            self.sweep(id, departed);
         }
-        for (origin, request) in core::mem::take(&mut self.ipc.postponed) {
+        for (origin, request, is_cancelled) in core::mem::take(&mut self.ipc.postponed) {
             self.serve_ipc(origin, request);
+            if is_cancelled {
+                self.cancel_ipc(origin.link, origin.ticket);
+            }
         }
     }
 }

@@ -63,10 +63,11 @@ impl<H> Ipc<H> {
 }
 
 impl<H: Clone> Leader<H> {
-    /// An ID that an earlier leader gave out may have been lost with it. Any other was never there, or was removed.
+    /// An object may have been lost with its holder, or with the earlier leader that gave out its ID. Any
+    /// other was never there, or was removed.
     pub(super) fn error_for_missing(&self, id: ObjectId) -> Errno {
         let (made, now) = (id.sequence() / SEQUENCES, self.bulletin.edition.epoch);
-        if made != now % EPOCHS && made < now { Errno::EIDRM } else { Errno::EINVAL }
+        if made != now % EPOCHS && made < now || self.ipc.leases.is_lost(id) { Errno::EIDRM } else { Errno::EINVAL }
     }
 
     /// An unused ID, or `ENOSPC` if the table has `limit` objects.
@@ -88,9 +89,11 @@ impl<H: Clone> Leader<H> {
         }
     }
 
-    pub(super) fn add_object(&mut self, object: Object, pages: Option<H>) {
-        self.ipc.names(object.id.kind).list(&object.status());
-        self.ipc.objects.add(&self.ipc.platform, object, pages);
+    pub(super) fn add_object(&mut self, object: Object, pages: Option<H>) -> Result<ObjectId> {
+        let status = object.view().status()?;
+        self.ipc.names(status.id.kind).list(&status);
+        self.ipc.objects.add(&self.ipc.platform, status.id, object, pages);
+        Ok(status.id)
     }
 
     pub(super) fn get_object(&mut self, pid: Pid, caller: &Caller<'_>, lookup: Lookup) -> Result<ObjectId> {
@@ -99,7 +102,7 @@ impl<H: Clone> Leader<H> {
             // An object from before a recovery may still be waiting to get its key back.
             let names = &self.ipc.names[lookup.kind as usize];
             let is_unnamed = |id: &ObjectId| id.kind == lookup.kind && !names.by_index.contains_key(&id.index());
-            require(lookup.key == 0 || !self.ipc.objects.unswept.iter().any(is_unnamed), POSTPONED)?;
+            require(lookup.key == 0 || !self.ipc.objects.unswept.keys().any(is_unnamed), POSTPONED)?;
             require(lookup.key == 0 || lookup.create, Errno::ENOENT)?;
             return self.create_object(pid, caller, lookup);
         };
@@ -116,9 +119,11 @@ impl<H: Clone> Leader<H> {
             Kind::Semaphores => {
                 require(size > 0, Errno::EINVAL)?;
                 require(self.ipc.names(kind).semaphores + size <= limits::SEMMNS.into(), Errno::ENOSPC)?;
-                (limits::SEMMNI, Body::Semaphores(Semaphores::new(size as usize)), None)
+                (limits::SEMMNI, Body::Semaphores(size as usize), None)
             }
-            Kind::Messages => (limits::MSGMNI, Body::Queue(Queue::system_v()), None),
+            Kind::Messages => {
+                (limits::MSGMNI, Body::Queue { capacity: limits::MSGMNB.into(), max_size: limits::MSGMAX }, None)
+            }
             Kind::Segment => {
                 require((1..=i64::MAX as u64).contains(&size), Errno::EINVAL)?;
                 let pages = (self.ipc.platform.create_memory)(size.next_multiple_of(pal_abi::PAGE_SIZE as u64))?;
@@ -127,8 +132,7 @@ impl<H: Clone> Leader<H> {
             Kind::Mailbox => return Err(Errno::EINVAL),
         };
         let id = self.new_object_id(kind, limit)?;
-        self.add_object(Object::new(id, key, Ownership::new(caller, mode), self.ipc.stamp(pid).time, body), pages);
-        Ok(id)
+        self.add_object(Object::new(id, key, Ownership::new(caller, mode), self.ipc.stamp(pid).time, body), pages)
     }
 
     pub(super) fn status_at(&mut self, caller: Option<&Caller<'_>>, kind: Kind, index: u32) -> Result<Status> {

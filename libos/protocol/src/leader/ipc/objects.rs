@@ -1,11 +1,10 @@
 //! Operations on objects, and cleaning up after their users.
 
-use super::store::{Held, Store};
+use super::store::Store;
 use super::*;
 use crate::errno::require;
 use crate::relation::Relation;
 use crate::wire::Down;
-use alloc::collections::BTreeSet;
 use alloc::vec;
 use linux_raw_sys::general::CAP_IPC_OWNER;
 
@@ -28,8 +27,8 @@ pub struct Objects<H> {
     used: Relation<Pid, ObjectId>,
     /// The calls that wait in the objects that are kept here.
     waiters: BTreeMap<(ObjectId, WaiterId), Origin>,
-    /// The objects that may hold something of a dead process.
-    pub unswept: BTreeSet<ObjectId>,
+    /// The objects that may hold something of dead processes: of these, or with `None` of any.
+    pub unswept: BTreeMap<ObjectId, Option<Vec<Pid>>>,
 }
 
 impl<H> Objects<H> {
@@ -42,8 +41,7 @@ impl<H> Objects<H> {
         self.entries.contains_key(&id)
     }
 
-    pub fn add(&mut self, platform: &Platform<H>, object: Object, pages: Option<H>) {
-        let id = object.id;
+    pub fn add(&mut self, platform: &Platform<H>, id: ObjectId, object: Object, pages: Option<H>) {
         let is_hot = matches!(id.kind, Kind::Semaphores | Kind::Messages) && self.shared < limits::SHARED_OBJECTS;
         self.insert(id, if is_hot { Store::shared_if_possible(platform, object) } else { Store::Here(object) }, pages);
     }
@@ -63,7 +61,11 @@ impl<H> Objects<H> {
         }
     }
 
-    fn set_user(&mut self, id: ObjectId, pid: Pid, present: bool) {
+    pub fn used_by(&self, pid: Pid) -> Vec<ObjectId> {
+        self.used.list(pid)
+    }
+
+    pub fn set_user(&mut self, id: ObjectId, pid: Pid, present: bool) {
         self.users.set(id, pid, present);
         self.used.set(pid, id, present);
         self.delete_if_spent(id);
@@ -81,17 +83,18 @@ impl<H> Objects<H> {
 
 impl<H: Clone> Leader<H> {
     /// Lends an object to `body`, and then answers the calls whose wait that has ended.
-    pub(super) fn hold<T>(&mut self, id: ObjectId, body: impl FnOnce(Held<'_, '_>) -> Result<T>) -> Result<T> {
+    pub(super) fn hold<T>(&mut self, id: ObjectId, body: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+        self.recall(id)?;
         let missing = self.error_for_missing(id);
         let entry = self.ipc.objects.entries.get_mut(&id).ok_or(missing)?;
         let mut woken = Vec::new();
         // Only a process that the leader knows is given an object's memory.
         let outcome = entry.store.hold(&self.ipc.platform, |pid| !self.homes.contains_key(&pid), &mut woken, body);
-        for Woken { waiter, .. } in woken {
+        for waiter in woken {
             let Some(origin) = self.ipc.objects.waiters.remove(&(id, waiter)) else { continue };
             self.ipc.parked.remove(&(origin.pid, origin.ticket));
             let object = self.ipc.objects.here(id);
-            if let Some(Progress::Done(answer)) = object.map(|object| object.collect(waiter, false)) {
+            if let Some(Progress::Done(answer)) = object.map(|object| object.view().collect(waiter, false)) {
                 self.reply(origin, answer.map(Reply::from));
             }
         }
@@ -117,11 +120,15 @@ impl<H: Clone> Leader<H> {
             return Ok(Some(Answer::Direct));
         }
         let stamp = self.ipc.stamp(origin.pid);
-        let (before, progress, after) = self.hold(id, |mut held| {
-            let before = held.object()?.status();
-            held.object()?.admit(caller, op)?;
-            Ok((before, held.apply(stamp, op)?, held.object()?.status()))
+        self.ipc.objects.here(id).into_iter().for_each(|object| object.make_room(op));
+        let (before, progress, after) = self.hold(id, |view| {
+            let before = view.status()?;
+            view.admit(caller, op)?;
+            Ok((before, view.apply(stamp, op), view.status()?))
         })?;
+        if op.is_direct() {
+            self.count_use(origin, id);
+        }
         let answer = match progress {
             Progress::Done(answer) => answer?,
             Progress::Waiting(waiter) => {
@@ -144,12 +151,13 @@ impl<H: Clone> Leader<H> {
 
     pub(super) fn withdraw(&mut self, id: ObjectId, waiter: WaiterId) {
         self.ipc.objects.waiters.remove(&(id, waiter));
-        self.ipc.objects.here(id).map(|object| object.collect(waiter, true));
+        self.ipc.objects.here(id).map(|object| object.view().collect(waiter, true));
     }
 
     /// Takes away the names of an object that is gone.
     pub(super) fn retire(&mut self, status: &Status) {
         self.ipc.names(status.id.kind).unlist(status);
+        self.ipc.leases.favourites.remove(&status.id);
         self.ipc.objects.entries.entry(status.id).and_modify(|entry| entry.removed = true);
         self.ipc.objects.delete_if_spent(status.id);
     }
@@ -163,7 +171,7 @@ impl<H: Clone> Leader<H> {
 
     pub(super) fn leave_objects(&mut self, pid: Pid) {
         for id in self.ipc.objects.used.list(pid) {
-            self.ipc.objects.unswept.insert(id);
+            self.ipc.objects.unswept.entry(id).or_insert(Some(Vec::new())).iter_mut().for_each(|dead| dead.push(pid));
             self.ipc.objects.set_user(id, pid, false);
         }
     }
@@ -174,37 +182,41 @@ impl<H: Clone> Leader<H> {
         if matches!(id.kind, Kind::Semaphores | Kind::Messages) {
             if !objects.has(id) {
                 objects.insert(id, Store::Shared(memory, None), None);
-                objects.unswept.insert(id);
+                objects.unswept.insert(id, None);
             }
             objects.set_user(id, pid, true);
         }
     }
 
     /// Takes out of an object all that dead processes have left in it.
-    pub(super) fn sweep(&mut self, id: ObjectId) {
-        let stamp = self.ipc.stamp(0);
-        let participants = self.hold(id, |mut held| {
-            if let Held::Shared(visit) = &mut held {
-                visit.wake_all();
-            }
-            Ok(held.object()?.participants())
-        });
-        let swept = participants.and_then(|all| {
-            let (living, dead): (Vec<Pid>, Vec<Pid>) = all.into_iter().partition(|pid| self.homes.contains_key(pid));
-            // A process that has moved no longer has the memory, and so hasn't told a new leader that it is a user.
-            living.into_iter().for_each(|pid| self.ipc.objects.set_user(id, pid, true));
-            self.hold(id, |mut held| {
-                dead.into_iter().try_for_each(|pid| held.apply(Stamp { pid, ..stamp }, &Op::Forget(pid)).map(drop))?;
-                held.object().map(|object| (object.status(), object.removed))
+    pub(super) fn sweep(&mut self, id: ObjectId, departed: Option<Vec<Pid>>) {
+        let Stamp { time, .. } = self.ipc.stamp(0);
+        let swept = departed.clone().map_or_else(|| self.find_departed(id), Ok).and_then(|dead| {
+            self.hold(id, |view| {
+                // A process may have died before it had woken them.
+                view.woken.borrow_mut().extend(view.finished());
+                dead.into_iter().for_each(|pid| drop(view.apply(Stamp { pid, time }, &Op::Forget(pid))));
+                Ok((view.status()?, view.is_removed()))
             })
         });
         match swept {
             Ok((status, _)) if status.id != id => {}
             Ok((status, true)) => self.retire(&status),
             Ok((status, false)) => self.ipc.names(id.kind).list(&status),
-            Err(POSTPONED) => drop(self.ipc.objects.unswept.insert(id)),
+            Err(error) if error == POSTPONED || self.ipc.leases.is_lent(id) => {
+                self.ipc.objects.unswept.insert(id, departed);
+            }
             Err(_) => {}
         }
+    }
+
+    /// The dead among those who have left something in an object.
+    fn find_departed(&mut self, id: ObjectId) -> Result<Vec<Pid>> {
+        let all = self.hold(id, |view| Ok(view.participants()))?;
+        let (living, dead): (Vec<Pid>, Vec<Pid>) = all.into_iter().partition(|pid| self.homes.contains_key(pid));
+        // A process that has moved no longer has the memory, and so hasn't told a new leader that it is a user.
+        living.into_iter().for_each(|pid| self.ipc.objects.set_user(id, pid, true));
+        Ok(dead)
     }
 
     pub(super) fn attach(
@@ -226,22 +238,30 @@ impl<H: Clone> Leader<H> {
 
     /// One more picoprocess holds a cell that is anchored to the object.
     pub(super) fn anchor_held(&mut self, id: ObjectId, pid: Pid) {
-        let Stamp { time, .. } = self.ipc.stamp(pid);
-        if let Some(Object { body: Body::Segment(segment), .. }) = self.ipc.objects.here(id) {
-            *segment = Segment { attachments: segment.attachments + 1, attached: time, last_user: pid, ..*segment };
-        } else if id.kind == Kind::Mailbox {
-            self.show_mailbox(id);
+        if id.kind == Kind::Mailbox {
+            return self.show_mailbox(id);
         }
+        self.use_segment(id, pid, |old, now| Segment { attachments: old.attachments + 1, attached: now, ..old });
     }
 
     pub(super) fn anchor_released(&mut self, id: ObjectId, pid: Pid) {
-        let Stamp { time, .. } = self.ipc.stamp(pid);
-        if let Some(Object { body: Body::Segment(segment), .. }) = self.ipc.objects.here(id) {
-            let attachments = segment.attachments.saturating_sub(1);
-            *segment = Segment { attachments, detached: time, last_user: pid, ..*segment };
+        if id.kind == Kind::Mailbox {
+            return self.close_mailbox(id, pid);
+        }
+        let detach =
+            |old: Segment, now| Segment { attachments: old.attachments.saturating_sub(1), detached: now, ..old };
+        self.use_segment(id, pid, detach);
+    }
+
+    /// `change` gets the time too.
+    fn use_segment(&mut self, id: ObjectId, last_user: Pid, change: fn(Segment, u64) -> Segment) {
+        let Stamp { time, .. } = self.ipc.stamp(last_user);
+        if let Some(view) = self.ipc.objects.here(id).map(|object| object.view())
+            && let Some(old) = view.segment()
+        {
+            view.set_segment(change(Segment { last_user, ..old }, time));
+            drop(view);
             self.reap_segment(id);
-        } else if id.kind == Kind::Mailbox {
-            self.close_mailbox(id, pid);
         }
     }
 
@@ -254,6 +274,6 @@ impl<H: Clone> Leader<H> {
     }
 
     pub(super) fn status(&mut self, id: ObjectId) -> Result<Status> {
-        self.hold(id, |held| Ok(held.object()?.status()))
+        self.hold(id, |view| view.status())
     }
 }
