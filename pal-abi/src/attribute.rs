@@ -67,6 +67,9 @@ pub enum Query<'a> {
     Residency(Range, SliceMut<'a, u8>),
     /// Of this process: the machine that it is on.
     System(&'a mut SystemInfo),
+    /// Of this process: gives the first page of a range of [zeroed](crate::Allocation::Zeroed) pages that may have
+    /// been written since, or the range's end. It touches none of them. A host that can't tell gives the start.
+    FirstUsed(Range),
 }
 
 /// A change to a stream, thread or process.

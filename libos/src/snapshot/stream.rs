@@ -2,7 +2,7 @@
 
 use super::{Carried, Restorer, Saver};
 use crate::errno::{Errno, Result, ensure};
-use crate::guest::sink_part;
+use crate::guest::{Sinks, Sources};
 use crate::host::pal;
 use alloc::vec::Vec;
 use pal_abi::*;
@@ -10,8 +10,8 @@ use zerocopy::IntoBytes;
 
 /// The length of the bytes and the number of handles, then the bytes, then one byte for each batch of handles.
 pub fn send(stream: &Handle, snapshot: &Saver) -> Result<()> {
-    write_all(stream, [snapshot.bytes.len(), snapshot.handles.len()].as_bytes().into())?;
-    write_all(stream, snapshot.bytes.as_slice().into())?;
+    let lengths = [snapshot.bytes.len(), snapshot.handles.len()];
+    write_parts(stream, &[lengths.as_bytes().into(), snapshot.bytes.as_slice().into()])?;
     snapshot.handles.chunks(MAX_HANDLES_SENT).try_for_each(|batch| write(stream, &[0], batch).map(drop))
 }
 
@@ -53,19 +53,28 @@ pub fn write(stream: &Handle, bytes: &[u8], handles: &[Carried]) -> Result<usize
 }
 
 pub fn write_all(stream: &Handle, bytes: Source<'_>) -> Result<()> {
-    let (mut address, mut len) = bytes.parts();
-    while len > 0 {
-        let rest = [Source::at(address, len)];
-        let written = pal().stream_write(stream, &Transfer::next(TransferFlags::empty()), rest.as_slice().into())?;
-        (address, len) = (address + written, len - written);
+    write_parts(stream, &[bytes])
+}
+
+/// Writes all of up to [`MAX_BUFFERS`] buffers.
+pub fn write_parts(stream: &Handle, parts: &[Source<'_>]) -> Result<()> {
+    let mut written = 0;
+    while written < parts.total() {
+        let rest: Vec<_> = parts.part(written, usize::MAX).collect();
+        written += pal().stream_write(stream, &Transfer::next(TransferFlags::empty()), rest.as_slice().into())?;
     }
     Ok(())
 }
 
 pub fn read_all(stream: &Handle, buffer: &Sink<'_>) -> Result<()> {
+    read_parts(stream, core::slice::from_ref(buffer))
+}
+
+/// Fills all of up to [`MAX_BUFFERS`] buffers.
+pub fn read_parts(stream: &Handle, parts: &[Sink<'_>]) -> Result<()> {
     let mut filled = 0;
-    while filled < buffer.parts().1 {
-        let rest = [sink_part(buffer, filled, usize::MAX)];
+    while filled < parts.total() {
+        let rest: Vec<_> = parts.part(filled, usize::MAX).collect();
         match pal().stream_read(stream, &Transfer::next(TransferFlags::empty()), rest.as_slice().into())? {
             0 => return Err(Errno::EIO),
             len => filled += len,

@@ -12,6 +12,7 @@ pub fn zeroed_pages() {
     let mut resident = [9; 3];
     query(&start().process, Query::Residency(pages.range(), (&mut resident[..]).into())).or_fail();
     assert_eq!(resident[..2], [1, 1]);
+    assert_eq!(query(&start().process, Query::FirstUsed(pages.range())), Ok(pages.range().start as u64));
     for hint in [PageChange::Prefetch, PageChange::LargePages(true), PageChange::LargePages(false)] {
         pages.change(hint).or_fail();
     }

@@ -67,6 +67,7 @@ pub fn query(object: &Handle, query: Query<'_>) -> Result<u64> {
         Query::Residency(range, mut pages) => {
             this_process(object).and_then(|()| memory::residency(range, &mut pages)).map(|()| 0)
         }
+        Query::FirstUsed(range) => this_process(object).map(|()| range.start as u64),
         Query::System(info) => answer(info, this_process(object).and_then(|()| monitor::ask(&Request::System, &[]))),
     }
 }
