@@ -7,6 +7,7 @@ mod caller;
 pub mod commands;
 mod control;
 mod error;
+mod glibc;
 mod manifest;
 mod paths;
 mod policy;

@@ -6,6 +6,7 @@ mod command_line;
 mod deaths;
 mod examples;
 mod fuzz;
+mod glibc;
 mod hints;
 mod image;
 mod launcher;

@@ -12,7 +12,7 @@ pub struct Guest {
     pub name: String,
     pub header: Arc<Header>,
     source: PathBuf,
-    link: Link,
+    pub link: Link,
     command: OnceLock<Result<Vec<OsString>, String>>,
     native: OnceLock<Result<Outcome, String>>,
 }

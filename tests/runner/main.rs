@@ -44,7 +44,8 @@ fn trials_of_file(root: &Path, source: &Path) -> Vec<Trial> {
 fn trials_of_guest(guest: &Arc<Guest>) -> Vec<Trial> {
     let header = &guest.header;
     let native = header.runs_natively.then_some(None);
-    let trials = native.into_iter().chain(Mode::ALL.map(Some)).map(|mode| {
+    let modes = Mode::ALL.into_iter().filter(|mode| *mode != Mode::Patched || guest.link == Link::DYNAMIC);
+    let trials = native.into_iter().chain(modes.map(Some)).map(|mode| {
         let name = format!("{}@{}", guest.name, mode.map_or("native", Mode::name));
         let lacks_root = header.needs_root && !harness::is_root();
         let guest = Arc::clone(guest);

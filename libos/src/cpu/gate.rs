@@ -18,9 +18,15 @@ use zerocopy::IntoBytes;
 const FUNCTIONS: [Sysno; 5] =
     [Sysno::clock_gettime, Sysno::gettimeofday, Sysno::time, Sysno::clock_getres, Sysno::getcpu];
 
-/// The library's own name and its symbols' version, each with its ELF hash and flags. Go crashes without them.
-const VERSION_NAMES: [(&str, u32, u16); 2] =
-    [("linux-vdso.so.1", 0x0dee_bfa1, VER_FLG_BASE), ("LINUX_2.6", 0x03ae_75f6, 0)];
+/// The versions that it defines: each one's name, ELF hash, flags and place.
+const VERSION_NAMES: [(&str, u32, u16, usize); 3] = [
+    // The library's own name and its symbols' version. Go crashes without them.
+    ("linux-vdso.so.1", 0x0dee_bfa1, VER_FLG_BASE, VERSIONS),
+    ("LINUX_2.6", 0x03ae_75f6, 0, VERSIONS + 28),
+    // The patched glibc's loader looks for this. It promises the entry that glibc-patches/ describes.
+    ("GRAPHENE_1", 0x04ce_ed41, 0, LATER_VERSIONS),
+];
+const VERSION_OF_SYMBOLS: u16 = 2;
 
 const PROGRAM_HEADERS: usize = 0x40;
 const DYNAMIC: usize = 0x100;
@@ -29,6 +35,7 @@ const SYMBOL_VERSIONS: usize = 0x280;
 const VERSIONS: usize = 0x2c0;
 const SYMBOLS: usize = 0x300;
 const STRINGS: usize = 0x500;
+const LATER_VERSIONS: usize = 0x700;
 const CODE: usize = 0x800;
 const SYMBOL_LEN: usize = 24;
 const FUNCTION_LEN: usize = 32;
@@ -74,7 +81,7 @@ pub fn image() -> Vec<u8> {
         (DT_SYMTAB, SYMBOLS),
         (DT_SYMENT, SYMBOL_LEN),
         (DT_STRTAB, STRINGS),
-        (DT_STRSZ, CODE - STRINGS),
+        (DT_STRSZ, LATER_VERSIONS - STRINGS),
         (DT_SONAME, 1),
         (DT_VERSYM, SYMBOL_VERSIONS),
         (DT_VERDEF, VERSIONS),
@@ -83,14 +90,14 @@ pub fn image() -> Vec<u8> {
     put(DYNAMIC, &[tags.map(|(tag, value)| [tag, value as u64]).as_bytes()]);
 
     // Each definition is 20 bytes, and its one name 8 more.
-    let (mut name, mut definition) = (STRINGS + 1, VERSIONS);
-    for (number, (text, hash, flags)) in (1..).zip(VERSION_NAMES) {
-        let to_next = if flags == VER_FLG_BASE { 28 } else { 0 };
-        let words = [hash, 20, to_next, (name - STRINGS) as u32, 0];
-        definition = put(definition, &[[1, flags, number, 1].as_bytes(), words.as_bytes()]);
+    let mut name = STRINGS + 1;
+    for (number, (text, hash, flags, place)) in (1..).zip(VERSION_NAMES) {
+        let to_next = VERSION_NAMES.get(usize::from(number)).map_or(0, |(.., next)| next - place);
+        let words = [hash, 20, to_next as u32, (name - STRINGS) as u32, 0];
+        put(place, &[[1u16, flags, number, 1].as_bytes(), words.as_bytes()]);
         name = put(name, &[text.as_bytes(), b"\0"]);
     }
-    put(SYMBOL_VERSIONS + 2, &[[VERSION_NAMES.len() as u16; FUNCTIONS.len()].as_bytes()]);
+    put(SYMBOL_VERSIONS + 2, &[[VERSION_OF_SYMBOLS; FUNCTIONS.len()].as_bytes()]);
 
     // One hash bucket, whose chain runs from the last symbol down to the first.
     let count = FUNCTIONS.len() as u32;
@@ -126,5 +133,6 @@ mod tests {
         ];
         assert_eq!(symbols, expected);
         assert_eq!((REWRITTEN_ENTRY, VDSO_ENTRY, enter(0).len()), (16, 24, ENTER_LEN));
+        assert_eq!(crate::cpu::switch::PATCHED_ENTRY, 120);
     }
 }

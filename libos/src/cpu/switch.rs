@@ -1,8 +1,9 @@
 //! The ways into and out of the guest.
 //!
-//! A rewritten site jumps through GS to `enter_rewritten`, with its return address in `rcx`. An exception's handler
-//! stores the registers and sends the thread to `save_vectors`, which is the second half of the same path. Neither
-//! touches the guest's stack, and neither calls or returns, which would upset the guest's return predictions.
+//! A rewritten site jumps through GS to `enter_rewritten`, with its return address in `rcx`, and the patched glibc
+//! likewise to `enter_patched`. An exception's handler stores the registers and sends the thread to `save_vectors`,
+//! which is the second half of the same path. None touches the guest's stack, and none calls or returns, which would
+//! upset the guest's return predictions.
 #![allow(unsafe_code)]
 
 use super::{Cpu, rflags};
@@ -16,9 +17,10 @@ const fn slot(index: usize) -> usize {
 }
 
 const ATTENTION: usize = offset_of!(ThreadBlock, attention);
-/// The two entries are part of the gate's frozen layout: guest memory holds their offsets.
+/// The three entries are part of the gate's frozen layout: guest memory holds their offsets.
 pub(super) const REWRITTEN_ENTRY: usize = slot(0);
 pub(super) const VDSO_ENTRY: usize = slot(1);
+pub(super) const PATCHED_ENTRY: usize = slot(13);
 /// The `Cpu` being run.
 const CPU: usize = slot(2);
 /// A [`Stop`], or `RUNNING`.
@@ -38,6 +40,8 @@ const RUNNING: u64 = 1;
 pub enum Stop {
     /// A system call, from a rewritten site.
     Rewritten = 2,
+    /// A system call, from the patched glibc.
+    Patched,
     /// A system call that trapped.
     Trapped,
     /// A function of the vDSO, with the number of its system call.
@@ -51,8 +55,11 @@ pub enum Stop {
 }
 
 global_asm!(
-    ".hidden enter_rewritten, enter_vdso, save_vectors, leave_libos, turn_back",
-    ".globl enter_rewritten, enter_vdso, save_vectors, leave_libos, turn_back",
+    ".hidden enter_patched, enter_rewritten, enter_vdso, save_vectors, leave_libos, turn_back",
+    ".globl enter_patched, enter_rewritten, enter_vdso, save_vectors, leave_libos, turn_back",
+    "enter_patched:",
+    "  mov r11d, {patched}",
+    "  jmp 2f",
     "enter_vdso:",
     "  mov r11d, {vdso}",
     "  jmp 2f",
@@ -130,6 +137,7 @@ global_asm!(
     "  mov rsp, gs:[{LIBOS_STACK}]",
     "  jmp qword ptr gs:[{LIBOS_RESUME}]",
     rewritten = const Stop::Rewritten as u64,
+    patched = const Stop::Patched as u64,
     vdso = const Stop::Vdso as u64,
     attention = const Stop::Attention as u64,
     RUNNING = const RUNNING,
@@ -150,6 +158,7 @@ global_asm!(
 
 unsafe extern "C" {
     fn enter_rewritten();
+    fn enter_patched();
     fn enter_vdso();
     fn save_vectors();
     fn leave_libos();
@@ -216,6 +225,7 @@ impl Cpu {
     pub fn prepare_thread(key: usize) {
         store::<THREAD_KEY>(key as u64);
         store::<REWRITTEN_ENTRY>(address(enter_rewritten));
+        store::<PATCHED_ENTRY>(address(enter_patched));
         store::<VDSO_ENTRY>(address(enter_vdso));
     }
 
@@ -272,6 +282,10 @@ unsafe extern "C" fn on_exception(exception: &Exception, context: &mut Context) 
         Cause::Step if [address(enter_rewritten), address(enter_vdso)].contains(&context.rip) => {
             context.rip = context.rcx;
             stop_guest(context, exception, Stop::Rewritten);
+        }
+        Cause::Step if context.rip == address(enter_patched) => {
+            context.rip = context.rcx;
+            stop_guest(context, exception, Stop::Patched);
         }
         _ => {
             if leaving {

@@ -3,7 +3,7 @@
 use super::io::{epoll, transfer};
 use super::stats::{self, Entry};
 use super::{Argument, REFUSED, TABLE, trace};
-use crate::cpu::SYSCALL_LEN;
+use crate::cpu::{SYSCALL_LEN, Stop};
 use crate::errno::{Errno, Result};
 use crate::file::Fd;
 use crate::host;
@@ -53,13 +53,16 @@ fn observe(task: &mut Task, entry: Option<Entry>) -> Result<usize> {
     if host::config().trace { trace::handle_traced(task) } else { handle(task) }
 }
 
+/// A call from a rewritten site, or from the patched glibc.
 #[inline(always)]
-pub fn from_rewritten_site(task: &mut Task) {
+pub fn from_jump(task: &mut Task, stop: Stop) {
     // The host's kernel leaves the return predictor cold, so each frame that is open across a host call costs a
     // misprediction. The busiest calls are inlined into the loop.
     let [fd, buffer, len, last, ..] = task.cpu.arguments();
     let outcome = match number(task) as u32 {
-        _ if is_observed() => observe(task, Some(Entry::Rewritten)),
+        _ if is_observed() => {
+            observe(task, Some(if stop == Stop::Patched { Entry::Patched } else { Entry::Rewritten }))
+        }
         linux::__NR_read => transfer::read(task, Fd::decode(fd), Argument::decode(buffer), len as usize),
         linux::__NR_write => transfer::write(task, Fd::decode(fd), Argument::decode(buffer), len as usize),
         linux::__NR_pread64 => {

@@ -9,11 +9,12 @@ use syscalls::x86_64::Sysno;
 /// How a call reached the libOS.
 #[derive(Clone, Copy)]
 pub enum Entry {
+    Patched,
     Rewritten,
     Trapped,
 }
 
-static ENTRIES: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+static ENTRIES: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
 static CALLS: [AtomicU64; CALL_NUMBERS] = [const { AtomicU64::new(0) }; CALL_NUMBERS];
 
 pub fn count(entry: Entry, number: usize) {
@@ -26,7 +27,7 @@ fn take() -> Option<Stats> {
     host::config().stats.then(|| {
         let counts = CALLS.iter().map(|count| count.swap(0, Relaxed)).enumerate().filter(|(_, count)| *count > 0);
         Stats {
-            patched: 0,
+            patched: ENTRIES[Entry::Patched as usize].swap(0, Relaxed),
             rewritten: ENTRIES[Entry::Rewritten as usize].swap(0, Relaxed),
             trapped: ENTRIES[Entry::Trapped as usize].swap(0, Relaxed),
             syscalls: counts.filter_map(|(number, count)| Some((Sysno::new(number)?.name().into(), count))).collect(),

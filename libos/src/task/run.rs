@@ -70,7 +70,7 @@ impl Task {
                 }
             }
             match self.cpu.resume() {
-                Stop::Rewritten => syscall::from_rewritten_site(self),
+                stop @ (Stop::Rewritten | Stop::Patched) => syscall::from_jump(self, stop),
                 other => self.serve_stop(other),
             }
         }
@@ -84,7 +84,7 @@ impl Task {
             Stop::Vdso => syscall::from_vdso(self),
             Stop::Foreign => self.cpu.registers.rax = Errno::ENOSYS.to_register(),
             Stop::Fault => self.take_fault(),
-            Stop::Rewritten | Stop::Attention => {}
+            Stop::Rewritten | Stop::Patched | Stop::Attention => {}
         }
     }
 

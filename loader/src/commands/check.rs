@@ -27,9 +27,10 @@ pub fn run(file: &OsStr) -> Result<()> {
         fail!("{}: `cwd` is {}, which the guest can't see; mount it", show(file), show(&policy.directory));
     }
     let program = match &policy.program {
-        Some(program) => {
+        Some(_) => {
             let command: Vec<_> = policy.arguments.iter().map(quote).collect();
-            let warning = if can_find(program, &policy) { "" } else { "   (warning: not found in the sandbox)" };
+            let is_found = policy.program_candidates().iter().any(|path| policy.tree.has(path));
+            let warning = if is_found { "" } else { "   (warning: not found in the sandbox)" };
             format!("{}{warning}", command.join(" "))
         }
         None => "the one named on the command line".into(),
@@ -99,13 +100,6 @@ fn describe_rule(rule: &Rule, any: &str) -> String {
         (first, last) if first == last => format!("{hosts}, on {protocol} port {first}"),
         (first, last) => format!("{hosts}, on {protocol} ports {first} to {last}"),
     }
-}
-
-fn can_find(program: &Path, policy: &Policy) -> bool {
-    if program.as_os_str().as_encoded_bytes().contains(&b'/') {
-        return policy.tree.has(&policy.directory.join(program));
-    }
-    policy.search_path().any(|directory| policy.tree.has(&policy.directory.join(directory).join(program)))
 }
 
 fn describe(path: &Path, node: &Node) -> String {

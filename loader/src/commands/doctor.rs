@@ -2,6 +2,7 @@
 
 use crate::caller::Caller;
 use crate::error::{Result, fail};
+use crate::glibc::{self, Installed};
 use crate::policy::system_directories;
 use crate::text::show;
 use linux_sandbox::Finding;
@@ -13,6 +14,7 @@ pub fn run() -> Result<()> {
         findings
             .extend(system_directories().iter().map(|path| root_files(path, linux_sandbox::hides_root_files(path))));
     }
+    findings.push(patched_glibc());
     findings.push(sgx());
     let width = findings.iter().map(|finding| finding.feature.len()).max().unwrap_or(0);
     let mut lines = vec!["This host".to_owned()];
@@ -45,6 +47,19 @@ fn root_files(directory: &Path, are_hidden: bool) -> Finding {
     };
     let detail = format!("{state} in {}", directory.display());
     Finding { feature: "root's files", detail, advice: advice.map(Into::into), fatal: false }
+}
+
+fn patched_glibc() -> Finding {
+    let (detail, advice) = match Installed::find(&Caller::capture()) {
+        Some(installed) => (
+            format!("installed in {}", installed.directory.display()),
+            glibc::build::later_host_version(&installed).map(|version| {
+                format!("the host's glibc is the later {version}; update glibc-source, and run `graphene libc build`")
+            }),
+        ),
+        None => ("not installed".into(), Some("for --libc patched, run `graphene libc build`".into())),
+    };
+    Finding { feature: "patched glibc", detail, advice, fatal: false }
 }
 
 fn sgx() -> Finding {

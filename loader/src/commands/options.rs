@@ -2,6 +2,7 @@
 
 use crate::control::Name;
 use crate::error::{Result, fail};
+use crate::glibc::Libc;
 use crate::paths;
 use crate::policy::network::{address_rule, connect_rule};
 use crate::policy::{Grant, Origin, Shown, Variable};
@@ -12,7 +13,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-const LATER: &[&str] = &["--libc", "--key", "--limit"];
+const LATER: &[&str] = &["--key", "--limit"];
 
 const USAGE: &str = "\
 graphene-run [OPTIONS] [--] PROGRAM [ARGS...]
@@ -55,6 +56,7 @@ pub struct Options {
     pub stats: Option<Destination>,
     pub basic: bool,
     pub rewrite: bool,
+    pub libc: Option<Libc>,
     /// What else the words may have meant, for when the program can't be run.
     pub doubt: Option<String>,
 }
@@ -79,6 +81,9 @@ fn grammar() -> Command {
             repeated("env", "NAME[=VALUE]", "Set a variable, or pass the caller's"),
             option("name", "NAME", "Name the sandbox, for the commands of `graphene`").overrides_with("name"),
             option("host", "HOST", "linux (default), or linux-basic: no optional capability").overrides_with("host"),
+            option("libc", "LIBC", "The program's own (default), or the glibc of `graphene libc build`")
+                .value_parser(Libc::NAMES)
+                .overrides_with("libc"),
             option("entry", "WAY", "How system calls enter the library OS")
                 .value_parser(["rewrite", "trap"])
                 .default_value("rewrite")
@@ -121,6 +126,7 @@ impl Options {
             stats: destination(&matches, "stats")?,
             basic: values(&matches, "host").next().map_or(Ok(false), |host| is_basic(host))?,
             rewrite: matches.get_one::<String>("entry").is_some_and(|way| way == "rewrite"),
+            libc: matches.get_one::<String>("libc").map(|name| Libc::named(name)),
             doubt,
         }))
     }

@@ -36,6 +36,7 @@ fn run(caller: &Caller) -> Result<Ending> {
         variables: options.variables,
         listen: options.listen,
         connect: options.connect,
+        libc: options.libc,
     };
     let policy = Policy::compile(request, caller)?;
     let config = policy.config(caller)?;

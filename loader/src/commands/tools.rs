@@ -1,7 +1,10 @@
 //! `graphene`: the commands around the launcher.
 
 use super::{check, doctor, named};
+use crate::caller::Caller;
 use crate::error::Result;
+use crate::glibc;
+use crate::text::show;
 use clap::{Arg, Command, value_parser};
 use std::ffi::OsString;
 
@@ -30,6 +33,14 @@ fn grammar() -> Command {
         )
         .subcommand(Command::new("doctor").about("Say what this host offers, and what to do about what it lacks"))
         .subcommands(named::grammar())
+        .subcommand(
+            Command::new("libc")
+                .about("Manage the patched glibc of --libc patched")
+                .subcommand_required(true)
+                .subcommand(
+                    Command::new("build").about("Build it from the package glibc-source, and install it in ~/.cache"),
+                ),
+        )
 }
 
 /// Runs the command, and gives its exit status.
@@ -45,7 +56,16 @@ fn run() -> Result<u8> {
         Some(("doctor", _)) => doctor::run()?,
         Some(("ps", matches)) => named::ps(matches)?,
         Some(("kill", matches)) => named::kill(matches)?,
+        Some(("libc", _)) => build_libc()?,
         _ => unreachable!("the grammar has no other subcommand"),
     }
     Ok(0)
+}
+
+fn build_libc() -> Result<()> {
+    let installed = glibc::build::install(&Caller::capture())?;
+    super::print(&format!(
+        "The patched glibc is installed in {}. Use it with --libc patched.\n",
+        show(installed.directory)
+    ))
 }

@@ -6,6 +6,7 @@ mod source;
 mod tests;
 
 use crate::error::Result;
+use crate::glibc::Libc;
 use crate::paths;
 use crate::policy::network::{MAX_RULES, address_rule, connect_rule};
 use crate::policy::{Grant, MAX_MOUNTS, Origin, Shown};
@@ -22,8 +23,8 @@ const MAX_HOSTNAME: usize = 64;
 const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs", "net"], later: &["limits", "sgx"] };
 const APP: Schema = Schema {
     name: "[app]",
-    keys: &["program", "args", "cwd", "env", "pass_env", "uid", "gid", "hostname"],
-    later: &["libc"],
+    keys: &["program", "args", "cwd", "env", "pass_env", "uid", "gid", "hostname", "libc"],
+    later: &[],
 };
 const FS: Schema = Schema { name: "[fs]", keys: &["system", "mounts"], later: &[] };
 const MOUNT: Schema = Schema {
@@ -57,6 +58,7 @@ pub struct App {
     pub uid: Option<u32>,
     pub gid: Option<u32>,
     pub hostname: Option<String>,
+    pub libc: Libc,
 }
 
 impl Default for Manifest {
@@ -109,6 +111,7 @@ fn app(table: &Table) -> Result<App> {
         cwd: table.read("cwd", |value| value.path(paths::guest))?,
         env: table.read("env", environment)?.unwrap_or_default(),
         pass_env: table.list("pass_env", MAX_STRINGS, |value| variable_name(value.string()?, value))?,
+        libc: table.read("libc", |value| value.choice(&Libc::NAMES, &[]))?.map(Libc::named).unwrap_or_default(),
         uid: table.read("uid", id)?,
         gid: table.read("gid", id)?,
         hostname: table.read("hostname", |value| match text(value)? {

@@ -63,7 +63,7 @@ fn each_mistake_is_named_with_its_line() {
         (app("program = \u{201c}ls\u{201d}"), "curly quotes"),
         ("\n# \0".into(), "NUL byte"),
         (format!("\na = {}", "[".repeat(10_000)), "nested too deeply"),
-        (app("libc = 'stock'"), "doesn't support `libc`"),
+        (app("libc = 'musl'"), "patched"),
         (app("args = 'x'"), "`args` must be an array, [...], not a string"),
         (app("args = [1]"), "each item of `args` must be a string in quotes, not an integer"),
         (app(r#"args = ["\u0000"]"#), "NUL character"),

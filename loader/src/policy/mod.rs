@@ -16,6 +16,7 @@ pub use tree::{Node, Tree};
 
 use crate::caller::Caller;
 use crate::error::{Result, fail};
+use crate::glibc::{self, Libc};
 use crate::manifest::Manifest;
 use crate::paths::to_bytes;
 use crate::text::{excerpt, show};
@@ -41,6 +42,8 @@ pub struct Request {
     pub variables: Vec<Variable>,
     pub listen: Vec<Rule>,
     pub connect: Vec<Rule>,
+    /// In place of the manifest's.
+    pub libc: Option<Libc>,
 }
 
 /// What will run, and all that it can see.
@@ -95,7 +98,7 @@ impl Policy {
         grants::check_reachable(&tree)?;
 
         let (uid, gid) = (app.uid.unwrap_or(caller.uid), app.gid.unwrap_or(caller.gid));
-        let policy = Self {
+        let mut policy = Self {
             program,
             arguments,
             environment: environment::build(&app, &request.variables, caller, &home),
@@ -110,6 +113,10 @@ impl Policy {
             network,
         };
         policy.check_sizes()?;
+        if request.libc.unwrap_or(app.libc) == Libc::Patched {
+            let program = policy.program_on_host();
+            glibc::mount(&mut policy.tree, program.as_deref(), caller)?;
+        }
         Ok(policy)
     }
 
@@ -129,6 +136,20 @@ impl Policy {
             fail!("the arguments and environment are too long: Linux limits them to 6 MiB in all");
         }
         Ok(())
+    }
+
+    /// The guest's paths at which the program is looked for.
+    pub fn program_candidates(&self) -> Vec<PathBuf> {
+        match &self.program {
+            Some(path) if path.as_os_str().as_encoded_bytes().contains(&b'/') => vec![self.directory.join(path)],
+            Some(name) => self.search_path().map(|directory| self.directory.join(directory).join(name)).collect(),
+            None => Vec::new(),
+        }
+    }
+
+    fn program_on_host(&self) -> Option<PathBuf> {
+        let on_host = |path: PathBuf| self.tree.host_path(&self.tree.resolve(&path).ok()?);
+        self.program_candidates().into_iter().filter_map(on_host).find(|path| path.is_file())
     }
 
     /// The directories of the guest's `PATH`.

@@ -15,10 +15,13 @@ pub enum Mode {
     NoNamespaces,
     /// The host can't copy a picoprocess, so a fork sends a snapshot and a page store.
     NoCopies,
+    /// Dynamic programs run on the patched glibc, which `scripts/test` installs.
+    Patched,
 }
 
 impl Mode {
-    pub const ALL: [Self; 5] = [Self::Rewrite, Self::Trap, Self::LinuxBasic, Self::NoNamespaces, Self::NoCopies];
+    pub const ALL: [Self; 6] =
+        [Self::Rewrite, Self::Trap, Self::LinuxBasic, Self::NoNamespaces, Self::NoCopies, Self::Patched];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -27,6 +30,7 @@ impl Mode {
             Self::LinuxBasic => "linux-basic",
             Self::NoNamespaces => "no-namespaces",
             Self::NoCopies => "no-copies",
+            Self::Patched => "patched",
         }
     }
 
@@ -38,6 +42,7 @@ impl Mode {
             Self::LinuxBasic => launcher.args(["--host", "linux-basic"]),
             Self::NoNamespaces => launcher.env("GRAPHENE_DISABLE", "namespaces"),
             Self::NoCopies => launcher.env("GRAPHENE_DISABLE", "copy-on-write"),
+            Self::Patched => launcher.args(["--libc", "patched"]),
         }
     }
 }

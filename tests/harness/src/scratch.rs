@@ -71,11 +71,17 @@ impl Scratch {
 
     /// `graphene-run`, ready for flags and a program.
     pub fn launcher(&self, mode: Mode) -> Job {
-        mode.select(self.native(executable("graphene-run")))
+        mode.select(self.product("graphene-run"))
     }
 
     /// `graphene`, ready for a subcommand.
     pub fn tool(&self) -> Job {
-        self.native(executable("graphene"))
+        self.product("graphene")
+    }
+
+    /// It gets the user's own cache, where the patched glibc is.
+    fn product(&self, name: &str) -> Job {
+        let in_home = || std::env::home_dir().unwrap_or_default().join(".cache").into();
+        self.native(executable(name)).env("XDG_CACHE_HOME", std::env::var_os("XDG_CACHE_HOME").unwrap_or_else(in_home))
     }
 }
