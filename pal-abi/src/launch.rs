@@ -31,6 +31,8 @@ pub struct Config {
     pub umask: u32,
     /// The soft and hard resource limits, by Linux's numbers.
     pub limits: [(u64, u64); 16],
+    /// The most that even root can raise its limit on descriptors to.
+    pub descriptor_ceiling: Option<u64>,
     /// Signals that start out ignored: bit `n - 1` for signal `n`.
     pub ignored_signals: u64,
     /// Signals that start out blocked.
@@ -136,6 +138,8 @@ pub enum Report {
     Stats(Stats),
     /// The libOS met a bug of its own, described here. The picoprocess ends next.
     Panicked(String),
+    /// Something was refused at this limit.
+    LimitReached(Limit),
     /// An enclave couldn't start, or couldn't do what it was asked.
     EnclaveProblem(EnclaveProblem),
     /// What the host of one enclave has counted since it last reported.
@@ -161,6 +165,32 @@ pub enum EnclaveProblem {
     TreeChanged,
     /// A file in the mount at this path wasn't run, since the mount is [untrusted](Config::untrusted).
     UntrustedProgram(Vec<u8>),
+}
+
+/// A key of the manifest's `[limits]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "docs/limits.md has them")]
+pub enum Limit {
+    Memory,
+    Processes,
+    Threads,
+    OpenFiles,
+    TmpSize,
+    CpuTime,
+    WallTime,
+}
+
+impl Limit {
+    /// Each limit, in the order of [`Self::KEYS`].
+    pub const ALL: [Self; 7] =
+        [Self::Memory, Self::Processes, Self::Threads, Self::OpenFiles, Self::TmpSize, Self::CpuTime, Self::WallTime];
+    /// How users spell them.
+    pub const KEYS: [&str; 7] = ["memory", "processes", "threads", "open_files", "tmp_size", "cpu_time", "wall_time"];
+
+    /// How users spell it.
+    pub fn key(self) -> &'static str {
+        Self::KEYS[self as usize]
+    }
 }
 
 /// Why a program never ran.

@@ -36,7 +36,6 @@ fn each_mistake_is_named() {
         ("--host windows true", "use linux or linux-basic"),
         ("--host sgx true", "doesn't support `--host sgx`"),
         ("--listen 127.0.0.1:99999 true", "--listen: bad rule `127.0.0.1:99999`"),
-        ("--limit=memory=1G true", "doesn't support `--limit`"),
         ("--trace=absent/log true", "can't write to absent/log"),
         ("--manifest a true --manifest b", "given twice"),
         ("true --manifest", "needs a FILE"),

@@ -10,6 +10,7 @@ mod glibc;
 mod hints;
 mod image;
 mod launcher;
+mod limits;
 mod named;
 mod network;
 mod policy;

@@ -1,8 +1,10 @@
 //! Resource limits.
 
 use crate::errno::Result;
+use crate::host::{self, launcher};
 use crate::snapshot::{Restorer, Save, Saver};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use pal_abi::launch::{self, Report};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const UNLIMITED: u64 = u64::MAX;
@@ -40,6 +42,15 @@ impl Limits {
         let [soft, hard] = &self.0[resource as usize];
         soft.store(limit.soft, Relaxed);
         hard.store(limit.hard, Relaxed);
+    }
+}
+
+/// Tells the launcher if the soft `limit` that was in the way is the policy's.
+#[cold]
+pub fn report_descriptor_shortage(limit: u64) {
+    static NEWS: launcher::Once = launcher::Once::new();
+    if host::config().descriptor_ceiling == Some(limit) {
+        NEWS.report(&Report::LimitReached(launch::Limit::OpenFiles));
     }
 }
 

@@ -109,7 +109,8 @@ impl Task {
     /// Sets aside the lowest free descriptor that is at least `from`.
     #[inline]
     pub fn reserve_fd(&self, from: usize) -> Result<Reserved<'_>> {
-        self.files.reserve(from, self.process.limits.soft(RLIMIT_NOFILE) as usize)
+        let limit = self.process.limits.soft(RLIMIT_NOFILE);
+        self.files.reserve(from, limit as usize).inspect_err(|_| limits::report_descriptor_shortage(limit))
     }
 
     pub fn install(&self, file: Arc<File>, close_on_exec: bool) -> Result<Fd> {

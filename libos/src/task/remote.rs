@@ -182,7 +182,8 @@ fn page_by_page(address: usize, len: usize, mut copy: impl FnMut(usize, Range<us
 fn set_limit(process: &Process, caller: &Credentials, resource: u32, new: Limit) -> Result<()> {
     ensure!(new.soft <= new.hard, EINVAL);
     ensure!(new.hard <= process.limits.get(resource).hard || caller.can(CAP_SYS_RESOURCE), EPERM);
-    ensure!(resource != RLIMIT_NOFILE || new.hard <= MAX_DESCRIPTORS as u64, EPERM);
+    let ceiling = crate::host::config().descriptor_ceiling.unwrap_or(MAX_DESCRIPTORS as u64);
+    ensure!(resource != RLIMIT_NOFILE || new.hard <= ceiling, EPERM);
     process.limits.set(resource, new);
     match resource {
         RLIMIT_STACK => process.memory.lock().fit_stack_to(new.soft),

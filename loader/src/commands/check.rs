@@ -57,6 +57,8 @@ pub fn run(file: &OsStr) -> Result<()> {
     ];
     lines.extend(set.iter().filter(|line| !line.starts_with("HOME=")).map(|line| format!("             {line}")));
     lines.extend(describe_network(&policy.network));
+    let limits = crate::policy::limits::in_force(&policy.limits);
+    lines.push(format!("Limits       {}", if limits.is_empty() { "none".into() } else { limits.join(", ") }));
     lines.push("\nFiles".into());
     let width = policy.tree.iter().map(|(path, _)| show(path).chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
     lines.extend(policy.tree.iter().map(|(path, node)| format!("  {:width$}  {}", show(path), describe(path, node))));

@@ -13,7 +13,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-const LATER: &[&str] = &["--key", "--limit"];
+const LATER: &[&str] = &["--key"];
 
 const USAGE: &str = "\
 graphene-run [OPTIONS] [--] PROGRAM [ARGS...]
@@ -51,6 +51,7 @@ pub struct Options {
     pub variables: Vec<Variable>,
     pub listen: Vec<Rule>,
     pub connect: Vec<Rule>,
+    pub limits: Vec<String>,
     pub audit: Option<PathBuf>,
     pub trace: Option<Destination>,
     pub stats: Option<Destination>,
@@ -78,6 +79,11 @@ fn grammar() -> Command {
             repeated("rw", "HOST[:GUEST]", "Show one that the program may change"),
             repeated("listen", "RULE", "Let it serve at [tcp:|udp:]ADDRESS[/PREFIX]:PORT[-PORT]; * is any"),
             repeated("connect", "RULE", "Let it connect or send to such an address, or to HOST_NAME:PORT"),
+            repeated(
+                "limit",
+                "KEY=VALUE",
+                "Limit memory, processes, threads, open_files, tmp_size, cpu_time or wall_time",
+            ),
             repeated("env", "NAME[=VALUE]", "Set a variable, or pass the caller's"),
             option("name", "NAME", "Name the sandbox, for the commands of `graphene`").overrides_with("name"),
             option("host", "HOST", "linux (default), or linux-basic: no optional capability").overrides_with("host"),
@@ -122,6 +128,7 @@ impl Options {
                 .next()
                 .map(|file| paths::host(file).map_err(|error| error.at("--audit")))
                 .transpose()?,
+            limits: values(&matches, "limit").map(show).collect(),
             trace: destination(&matches, "trace")?,
             stats: destination(&matches, "stats")?,
             basic: values(&matches, "host").next().map_or(Ok(false), |host| is_basic(host))?,

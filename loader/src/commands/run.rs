@@ -9,10 +9,13 @@ use crate::policy::{Policy, Request};
 use crate::report::{self, Audit, Reports};
 use crate::text::{say, show};
 use linux_sandbox::{Ending, Plan};
-use pal_abi::launch::Config;
+use pal_abi::launch::{Config, Limit};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+
+/// The status when a time limit ends the run, as with `timeout`.
+const OUT_OF_TIME: u8 = 124;
 
 /// Runs the command, and gives its exit status. The process must be as the caller left it.
 pub fn main() -> u8 {
@@ -22,6 +25,8 @@ pub fn main() -> u8 {
     super::exit_status(run(&caller).map(|ending| match ending {
         Ending::Exited(status) => status,
         Ending::Killed(signal) => caller::die_of(signal),
+        Ending::Passed(Limit::CpuTime | Limit::WallTime) => OUT_OF_TIME,
+        Ending::Passed(_) => caller::die_of(libc::SIGKILL as u8),
     }))
 }
 
@@ -37,6 +42,7 @@ fn run(caller: &Caller) -> Result<Ending> {
         listen: options.listen,
         connect: options.connect,
         libc: options.libc,
+        limits: options.limits,
     };
     let policy = Policy::compile(request, caller)?;
     let config = policy.config(caller)?;
@@ -51,6 +57,7 @@ fn run(caller: &Caller) -> Result<Ending> {
         config: Config { trace: trace.is_some(), stats: stats.is_some(), rewrite: options.rewrite, ..config },
         sources: policy.sources(),
         network: policy.network.clone(),
+        limits: policy.limits,
         libos: crate::LIBOS,
         trace: trace.map(Into::into),
         basic: options.basic,

@@ -9,9 +9,10 @@ use crate::error::Result;
 use crate::glibc::Libc;
 use crate::paths;
 use crate::policy::network::{MAX_RULES, address_rule, connect_rule};
-use crate::policy::{Grant, MAX_MOUNTS, Origin, Shown};
+use crate::policy::{Grant, MAX_MOUNTS, Origin, Shown, limits};
 use crate::text::excerpt;
-use linux_sandbox::{Rule, Rules};
+use linux_sandbox::{Limits, Rule, Rules};
+use pal_abi::launch::Limit;
 use reader::{Schema, Table, Value};
 use source::Source;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ use std::path::{Path, PathBuf};
 const MAX_STRINGS: usize = 65_536;
 const MAX_HOSTNAME: usize = 64;
 
-const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs", "net"], later: &["limits", "sgx"] };
+const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs", "net", "limits"], later: &["sgx"] };
 const APP: Schema = Schema {
     name: "[app]",
     keys: &["program", "args", "cwd", "env", "pass_env", "uid", "gid", "hostname", "libc"],
@@ -33,7 +34,8 @@ const MOUNT: Schema = Schema {
     later: &["key", "ioctls", "trusted"],
 };
 const NET: Schema = Schema { name: "[net]", keys: &["listen", "connect", "deny"], later: &[] };
-const SCHEMAS: [&Schema; 5] = [&TOP, &APP, &FS, &MOUNT, &NET];
+const LIMITS: Schema = Schema { name: "[limits]", keys: &Limit::KEYS, later: &[] };
+const SCHEMAS: &[&Schema] = &[&TOP, &APP, &FS, &MOUNT, &NET, &LIMITS];
 
 /// A manifest whose values are well formed. Whether its host paths exist is the policy's concern.
 #[derive(Debug)]
@@ -45,6 +47,7 @@ pub struct Manifest {
     pub system: bool,
     pub mounts: Vec<Grant>,
     pub network: Rules,
+    pub limits: Limits,
 }
 
 /// The `[app]` table.
@@ -69,6 +72,7 @@ impl Default for Manifest {
             system: true,
             mounts: Vec::new(),
             network: Rules::default(),
+            limits: Limits::default(),
         }
     }
 }
@@ -98,6 +102,13 @@ impl Manifest {
         }
         if let Some(table) = top.read("net", |value| value.table(&NET))? {
             manifest.network = net(&table)?;
+        }
+        if let Some(table) = top.read("limits", |value| value.table(&LIMITS))? {
+            for key in Limit::KEYS {
+                table.read(key, |value| {
+                    limits::set(&mut manifest.limits, key, &value.quantity()?).map_err(|error| error.at(value.place()))
+                })?;
+            }
         }
         Ok(manifest)
     }

@@ -67,6 +67,16 @@ impl<'a> Value<'a> {
         Ok(text)
     }
 
+    /// A number, or a string that may also have a unit.
+    pub fn quantity(self) -> Result<String> {
+        match self.value.get_ref() {
+            DeValue::Integer(_) => self.integer().map(|number| number.to_string()),
+            DeValue::Float(number) => Ok(number.as_str().to_owned()),
+            DeValue::String(text) => Ok(text.to_string()),
+            _ => Err(self.mistyped("a number, or a string such as \"512M\" or \"30s\"")),
+        }
+    }
+
     pub fn path(self, parse: fn(&OsStr) -> Result<PathBuf>) -> Result<PathBuf> {
         parse(self.string()?.as_ref()).map_err(|error| error.at(self.place()))
     }

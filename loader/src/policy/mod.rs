@@ -3,6 +3,7 @@
 mod defaults;
 mod environment;
 mod grants;
+pub mod limits;
 pub mod network;
 mod program;
 #[cfg(test)]
@@ -20,7 +21,7 @@ use crate::glibc::{self, Libc};
 use crate::manifest::Manifest;
 use crate::paths::to_bytes;
 use crate::text::{excerpt, show};
-use linux_sandbox::{MountSource, Rule, Rules};
+use linux_sandbox::{Limits, MountSource, Rule, Rules};
 use pal_abi::launch::{Config, Mount};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -44,6 +45,8 @@ pub struct Request {
     pub connect: Vec<Rule>,
     /// In place of the manifest's.
     pub libc: Option<Libc>,
+    /// Each is `KEY=VALUE`.
+    pub limits: Vec<String>,
 }
 
 /// What will run, and all that it can see.
@@ -63,15 +66,18 @@ pub struct Policy {
     pub hostname: Vec<u8>,
     pub tree: Tree,
     pub network: Rules,
+    pub limits: Limits,
 }
 
 impl Policy {
     pub fn compile(request: Request, caller: &Caller) -> Result<Self> {
         let has_manifest = request.manifest.is_some();
-        let Manifest { folder, app, system, mut mounts, mut network } = request.manifest.unwrap_or_default();
+        let Manifest { folder, app, system, mut mounts, mut network, mut limits } =
+            request.manifest.unwrap_or_default();
         mounts.extend(request.mounts);
         network.listen.extend(request.listen);
         network.connect.extend(request.connect);
+        request.limits.iter().try_for_each(|word| limits::set_by_flag(&mut limits, word))?;
 
         let mut tree = Tree::default();
         defaults::add_own(&mut tree);
@@ -111,6 +117,7 @@ impl Policy {
             hostname: app.hostname.map_or_else(|| caller.hostname.clone(), String::into_bytes),
             tree,
             network,
+            limits,
         };
         policy.check_sizes()?;
         if request.libc.unwrap_or(app.libc) == Libc::Patched {
@@ -162,6 +169,10 @@ impl Policy {
         let Some(program) = &self.program else {
             fail!("there is no program to run; name one after the options, or as `program` in the manifest's [app]");
         };
+        let mut limits = caller.limits;
+        let descriptors = &mut limits[libc::RLIMIT_NOFILE as usize];
+        let descriptor_ceiling = self.limits.open_files.map(|limit| limit.min(descriptors.1));
+        *descriptors = descriptor_ceiling.map_or(*descriptors, |ceiling| (ceiling, ceiling));
         Ok(Config {
             program: to_bytes(program),
             arguments: self.arguments.iter().map(to_bytes).collect(),
@@ -173,7 +184,8 @@ impl Policy {
             groups: self.groups.clone(),
             hostname: self.hostname.clone(),
             umask: caller.umask,
-            limits: caller.limits,
+            limits,
+            descriptor_ceiling,
             ignored_signals: caller.ignored_signals,
             blocked_signals: caller.blocked_signals,
             mounts: self

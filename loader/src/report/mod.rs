@@ -3,6 +3,7 @@
 mod audit;
 mod denials;
 mod enclave;
+mod limits;
 mod network;
 mod start;
 mod stats;
@@ -17,8 +18,9 @@ use crate::text::say;
 use denials::Denials;
 use linux_sandbox::Ending;
 use network::{Refusal, Refusals};
-use pal_abi::launch::{Report, StartProblem};
+use pal_abi::launch::{Limit, Report, StartProblem};
 use stats::Totals;
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
@@ -35,6 +37,7 @@ pub struct Reports {
     has_private_server: bool,
     was_refused_sharing: bool,
     trace_failure: Option<String>,
+    limits_reached: BTreeSet<Limit>,
     stats: Totals,
     enclave: enclave::Problems,
 }
@@ -54,6 +57,7 @@ impl Reports {
             }
             Report::SharingRefused => self.was_refused_sharing = true,
             Report::TraceFailed(why) => _ = self.trace_failure.get_or_insert(why),
+            Report::LimitReached(limit) => _ = self.limits_reached.insert(limit),
             Report::Stats(stats) => self.stats.add(stats),
             Report::EnclaveStats(stats) => self.stats.add_enclave(stats),
             Report::Panicked(message) => _ = self.first_panic.get_or_insert(message),
@@ -73,6 +77,9 @@ impl Reports {
         if let Some(explained) = self.enclave.explain_end(ending, self.start_failure.is_some()) {
             return explained;
         }
+        if let Ending::Passed(limit) = ending {
+            return (ending, vec![limits::passed(&policy.limits, limit)]);
+        }
         if let Some(message) = &self.first_panic {
             let message = format!("a process ended on a bug in Graphene; please report it: {}", clip(message));
             // A program that outlived the process still decides the status.
@@ -86,6 +93,7 @@ impl Reports {
         }
         let has_failed = match ending {
             Ending::Exited(code) => code != 0,
+            Ending::Passed(_) => true,
             // These come from outside: the program didn't give up.
             Ending::Killed(signal) => ![libc::SIGINT, libc::SIGPIPE, libc::SIGTERM].contains(&signal.into()),
         };
@@ -98,6 +106,7 @@ impl Reports {
         let mut lines = self.denials.explain(policy);
         lines.extend(self.refusals.explain(&policy.network));
         lines.extend(self.enclave.hints());
+        lines.extend(self.limits_reached.iter().filter_map(|&limit| limits::reached(&policy.limits, limit)));
         if self.was_refused_sharing {
             lines.push("denied: a writable shared mapping (this host has no shared memory); use --host linux".into());
         }

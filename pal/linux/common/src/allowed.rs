@@ -1,5 +1,6 @@
 //! The host calls that a picoprocess may make.
 
+use crate::boot::restriction::*;
 use crate::enclave::request::*;
 use crate::filter::Check::{self, *};
 use crate::network::{LEVEL_IP, LEVEL_TCP};
@@ -67,6 +68,11 @@ const SGX_IOCTLS: &[u32] = &[CREATE, ADD_PAGES, INIT, RESTRICT_PERMISSIONS, MODI
 const ADVICE: &[u32] =
     &[MADV_DONTNEED, MADV_FREE, MADV_REMOVE, MADV_WILLNEED, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTFORK, MADV_DOFORK];
 const MAP_FLAGS: u32 = MAP_SHARED | MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_POPULATE;
+const NOT_BOTH_SHARED_AND_ANONYMOUS: Check =
+    MaskedOneOf(3, MAP_SHARED | MAP_ANONYMOUS, &[0, MAP_SHARED, MAP_ANONYMOUS]);
+/// A negative clock is of some process or, with these low bits, of a thread, which the kernel looks for in the caller's.
+const OWN_CLOCKS: Check =
+    MaskedOneOf(0, 1 << 31 | 7, &[CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_PROCESS_CPUTIME_ID, 1 << 31 | 6]);
 const RIGHTS: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 const FUTEX_OPTIONS: u32 = FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME;
 const SOCKET_TYPES: &[u32] = &[SOCK_STREAM | O_CLOEXEC, SOCK_SEQPACKET | O_CLOEXEC];
@@ -100,7 +106,8 @@ pub const HOST_CALLS: &[Row] = table! {
     __NR_epoll_pwait2 [Null(4)] "reads a readiness set";
     __NR_epoll_ctl [] "changes a readiness set";
     __NR_ppoll [Null(3)] "waits for streams and processes";
-    __NR_mmap [Within(2, RIGHTS), Within(3, MAP_FLAGS)] "maps memory and files; no huge, locked or growing mappings";
+    __NR_mmap [Within(2, RIGHTS), Within(3, MAP_FLAGS), Under(NO_ANONYMOUS_SHARING, &NOT_BOTH_SHARED_AND_ANONYMOUS)]
+        "maps memory and files; no huge, locked or growing mappings";
     __NR_munmap [] "frees memory";
     __NR_mprotect [Within(2, RIGHTS)] "changes the rights of pages";
     __NR_preadv2 [Within(5, 0)] "reads into several buffers";
@@ -117,10 +124,11 @@ pub const HOST_CALLS: &[Row] = table! {
     __NR_fcntl [OneOf(1, FCNTLS), When(1, F_SETFL, &Within(2, O_NONBLOCK | O_APPEND | O_DIRECT))]
         "locks, modes, seals, pipe sizes and second handles; no leases or signals";
     __NR_rt_sigreturn [] "ends an interrupt, and sets a thread's signal stack and mask";
-    __NR_tgkill [OneOf(2, &[INTERRUPT_SIGNAL])] "interrupts a thread, with a signal that is ignored by default";
+    __NR_tgkill [OneOf(2, &[INTERRUPT_SIGNAL]), Under(NO_SIGNALS_BY_ID, &Never)]
+        "interrupts a thread, where a namespace or Landlock keeps signals in";
     __NR_madvise [OneOf(2, ADVICE)] "discards pages, and gives hints";
     __NR_mremap [Within(3, MREMAP_MAYMOVE | MREMAP_FIXED)] "moves pages";
-    __NR_clock_gettime [] "reads CPU time, and the clocks where the vDSO can't";
+    __NR_clock_gettime [OWN_CLOCKS] "reads its own CPU time, and the clocks where the vDSO can't";
     __NR_sched_yield [] "lets another thread run";
     __NR_readlinkat [NeedsNamespaces] "reads a symbolic link, in namespaces only";
     __NR_unlinkat [NeedsNamespaces] "removes a name, in namespaces only";

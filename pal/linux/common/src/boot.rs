@@ -10,12 +10,22 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// In place of a descriptor.
 pub const ABSENT: Fd = -1;
 
+/// What the filter refuses in some sandboxes, and the PAL then gets from the monitor.
+pub mod restriction {
+    /// Interrupts of threads, where neither a namespace nor Landlock keeps them from the caller's other processes.
+    pub const NO_SIGNALS_BY_ID: u64 = 1;
+    /// Shared anonymous memory, where memory is limited by watching: /proc doesn't show all of it.
+    pub const NO_ANONYMOUS_SHARING: u64 = 2;
+}
+
 /// The start of the boot file.
 #[repr(C)]
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 pub struct Boot {
     /// The bits of `pal_abi::Capabilities`.
     pub capabilities: u64,
+    /// Bits of [`restriction`].
+    pub restrictions: u64,
     /// Where in `libos` the image starts, at a page boundary.
     pub libos_offset: u64,
     /// The length of the config.

@@ -34,6 +34,10 @@ pub enum Check {
     NeedsNamespaces,
     /// It is one of the first values or, in a picoprocess that has the SGX device, of the second.
     OneOfOrSgx(u32, &'static [u32], &'static [u32]),
+    /// Another check applies where the sandbox has this [restriction](crate::boot::restriction).
+    Under(u64, &'static Check),
+    /// The call can't be made.
+    Never,
 }
 
 /// What differs between picoprocesses' filters.
@@ -44,6 +48,8 @@ pub struct Picoprocess {
     pub namespaces: bool,
     /// Whether it has the SGX device.
     pub sgx: bool,
+    /// As in [`Boot`](crate::boot::Boot).
+    pub restrictions: u64,
     /// A multiple of 4 GiB. A call from below it is a guest's, and traps. This sorts calls, and guards nothing.
     pub pal_floor: usize,
 }
@@ -94,12 +100,27 @@ impl Filter {
         filter
     }
 
+    /// A filter that admits every call, but leaves this one to its listener.
+    pub fn asking_about(number: u32) -> Self {
+        let mut filter = Self::native_only(SECCOMP_RET_ALLOW);
+        filter.load(NUMBER);
+        filter.when(number, |filter| filter.finish(SECCOMP_RET_USER_NOTIF));
+        filter.finish(SECCOMP_RET_ALLOW);
+        filter
+    }
+
     /// Puts the calling thread, and all that it starts, under the filter for good.
     pub fn install(&mut self) -> sys::Result<()> {
+        self.install_with(0).map(drop)
+    }
+
+    /// The same with more of `seccomp`'s flags, and its result.
+    pub fn install_with(&mut self, flags: u32) -> sys::Result<usize> {
         let program = sock_fprog { len: self.len as u16, filter: self.code.as_mut_ptr() };
         // SAFETY: the kernel only reads. The flag is the default since Linux 5.16.
-        unsafe { syscall!(__NR_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &raw const program) }
-            .map(drop)
+        unsafe {
+            syscall!(__NR_seccomp, SECCOMP_SET_MODE_FILTER, flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW, &raw const program)
+        }
     }
 
     /// Closes the i386 entry points. An x32 call has bit 30 set in its number, and so matches no row.
@@ -136,7 +157,9 @@ impl Filter {
                 self.jump(BPF_JSET, !bits, 0, 1);
             }
             Check::PathOrNull(_) | Check::NeedsNamespaces if picoprocess.namespaces => return,
-            Check::NeedsNamespaces => {}
+            Check::NeedsNamespaces | Check::Never => {}
+            Check::Under(restriction, _) if picoprocess.restrictions & restriction == 0 => return,
+            Check::Under(_, then) => return self.check(then, picoprocess),
             Check::Null(index) | Check::PathOrNull(index) => {
                 self.load(low(index));
                 self.jump(BPF_JEQ, 0, 0, 2);

@@ -94,6 +94,8 @@ pub enum Request<'a> {
     SetAffinity(Thread, CpuSet),
     /// Gives a `SystemInfo`.
     System,
+    /// Sends a thread the signal that interrupts it.
+    Interrupt(Thread),
 }
 
 /// What [`Request::Network`] does, as in `pal_abi::Change` and `Query`. Addresses are those that the guest sees.

@@ -6,6 +6,7 @@
 
 extern crate alloc;
 
+pub mod attempts;
 mod filter;
 mod lifecycle;
 mod mounts;
@@ -13,18 +14,23 @@ mod network;
 mod paths;
 mod raw;
 mod requests;
+mod seeded;
+
+pub use raw::use_own_instruction;
 
 /// Every check.
 pub const CHECKS: &[pal_conformance::harness::Check] = pal_conformance::checks! {
-    filter: [unlisted_calls, narrowed_arguments, addresses]
+    attempts: [in_sandbox]
+    filter: [unlisted_calls, narrowed_arguments]
     lifecycle: [obey_orders, die, linger, close_output, litter, churn]
     mounts: [
         read_only_under_writable, procfs_beneath, others_private_directories, without_mount_points, host_as_root,
         root_files
     ]
     network: [addresses, unasked_datagrams]
-    paths: [outside, read_only, set_id_bits, inherited_streams, descriptors]
-    requests: [strangers, garbage, leased_file, silence]
+    paths: [outside, read_only, inherited_streams, descriptors]
+    requests: [strangers, leased_file, silence]
+    seeded: [garbage, walks]
 };
 
 #[cfg(freestanding)]

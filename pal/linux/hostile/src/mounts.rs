@@ -63,8 +63,14 @@ pub fn host_as_root() {
     }
 }
 
-/// `/public` has the greeting and `private`, which root alone may read.
+/// `/public` has the greeting, and `private` and the folder `closed`, which are for root alone.
 pub fn root_files() {
-    open(mount("/public"), "private", Access::Read).fails_with(Error::Denied);
-    assert_eq!(metadata(&open(mount("/public"), "greeting", Access::Read).or_fail()).user, UNKNOWN_ID);
+    let public = mount("/public");
+    for path in ["private", "closed", "closed/inner"] {
+        open(public, path, Access::Read).fails_with(Error::Denied);
+    }
+    open(&open(public, "private", Access::Locate).or_fail(), "", Access::Read).fails_with(Error::Denied);
+    stat(place(&open(public, "closed", Access::Locate).or_fail(), "inner")).fails_with(Error::Denied);
+    let owner = metadata(&open(public, "greeting", Access::Read).or_fail()).user;
+    assert!(owner == UNKNOWN_ID || !has(Capabilities::GUEST_VIEW));
 }

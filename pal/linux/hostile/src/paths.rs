@@ -82,19 +82,6 @@ pub fn read_only() {
     }
 }
 
-/// The test looks at what this leaves in `/data`.
-pub fn set_id_bits() {
-    let (data, file) = (fd(mount("/data")), new_file("changed", b""));
-    assert_eq!(host!(__NR_openat, data, c"direct".as_ptr(), O_CREAT, 0o4755), Err(Errno(EPERM)));
-    for (asked, base) in [
-        (Request::Open(b"opened", opening(Access::Write, OpenFlags::empty(), NewFile::Named(0o6755))), data),
-        (Request::Make(b"made", Node::Fifo(0o6755)), data),
-        (Request::Permissions(0o6755), fd(&file)),
-    ] {
-        assert_eq!(request(asked, &[base]), Ok(0));
-    }
-}
-
 /// Standard input is `secret`, open for reading, and standard output another file outside, open for writing.
 pub fn inherited_streams() {
     let [input, output] = [0, 1].map(|number| device(Device::Standard(number)).or_fail());

@@ -169,9 +169,15 @@ unsafe fn prepare(arguments: &Arguments) -> Result<*const Record, &'static str> 
     }
     exception::install().map_err(|_| "the host refused a signal handler; run `graphene doctor`")?;
     let sgx = boot.enclave & HARDWARE != 0;
-    Filter::picoprocess(&Picoprocess { monitor: boot.monitor, sgx, namespaces: boot.namespaces != 0, pal_floor })
-        .install()
-        .map_err(|_| "the host refused the seccomp filter; run `graphene doctor`")?;
+    Filter::picoprocess(&Picoprocess {
+        monitor: boot.monitor,
+        sgx,
+        restrictions: boot.restrictions,
+        namespaces: boot.namespaces != 0,
+        pal_floor,
+    })
+    .install()
+    .map_err(|_| "the host refused the seccomp filter; run `graphene doctor`")?;
     Ok(record)
 }
 

@@ -1,7 +1,9 @@
 //! Mappings and page stores.
 
-use crate::{files, sandbox};
-use linux_common::sys::{Errno, Fd};
+use crate::{files, monitor, sandbox};
+use linux_common::boot::restriction;
+use linux_common::protocol::{Object, Request};
+use linux_common::sys::{Errno, Fd, Owned};
 use linux_common::syscall;
 use linux_raw_sys::errno::EFAULT;
 use linux_raw_sys::general::*;
@@ -47,11 +49,23 @@ pub unsafe fn map_zeros(range: Range) -> Result<()> {
     unsafe { allocate(&Allocation::Zeroed(Mapping { range, protection: Protection::WRITE, flags: MapFlags::empty() })) }
 }
 
+#[cold]
+fn file_of_zeros(len: usize) -> Result<Owned> {
+    let file = monitor::call(&Request::Create(Object::Memory), &[])?.take_fd()?;
+    files::set_length(file.0, len as u64).map(|()| file)
+}
+
 /// # Safety
 /// The ranges must hold no Rust value.
 #[inline]
 pub unsafe fn allocate(request: &Allocation) -> Result<()> {
     let (from, to) = match *request {
+        Allocation::Zeroed(ref mapping)
+            if mapping.flags.contains(MapFlags::SHARED) && sandbox::restricts(restriction::NO_ANONYMOUS_SHARING) =>
+        {
+            // SAFETY: the caller's promise.
+            return unsafe { map(mapping, 0, file_of_zeros(mapping.range.len())?.0, 0) };
+        }
         // SAFETY: the caller's promise.
         Allocation::Zeroed(ref mapping) => return unsafe { map(mapping, MAP_ANONYMOUS, -1, 0) },
         Allocation::Move(from, to) => (from, to),

@@ -6,9 +6,9 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use linux_common::allowed::{CLONE_A_PROCESS, INTERRUPT_SIGNAL, PIDFD_INFO};
 use linux_common::protocol::{Request, Thread};
-use linux_common::sys::{Errno, Fd, Owned};
+use linux_common::sys::{self, Errno, Fd, Owned};
 use linux_common::syscall;
-use linux_raw_sys::errno::EAGAIN;
+use linux_raw_sys::errno::{EAGAIN, EINTR};
 use linux_raw_sys::general::{MADV_DOFORK, MADV_DONTFORK, RUSAGE_SELF, RUSAGE_THREAD, rusage};
 use pal_abi::{Capabilities, Created, Creation, Error, Handle, Result, Usage};
 
@@ -24,8 +24,19 @@ pub fn set_id(id: u32) {
 }
 
 /// What a failed `clone` means.
-pub fn creation_error(errno: Errno) -> Error {
+fn creation_error(errno: Errno) -> Error {
     if errno.0 == EAGAIN { Error::LimitReached } else { errno.into() }
+}
+
+/// Makes a `clone` call, and again if a signal came while it waited to be admitted.
+#[inline]
+pub fn until_judged(mut clone: impl FnMut() -> sys::Result<usize>) -> Result<usize> {
+    loop {
+        match clone() {
+            Err(Errno(EINTR)) => {}
+            result => return result.map_err(creation_error),
+        }
+    }
 }
 
 /// # Safety
@@ -48,14 +59,14 @@ pub unsafe fn create(mode: Creation) -> Result<Created> {
     let mut pidfd: Fd = 0;
     let slot = thread::current();
     // SAFETY: the kernel writes `pidfd` here, and the thread's new ID in the copy. The caller vouches for the rest.
-    let result = unsafe { syscall!(__NR_clone, CLONE_A_PROCESS, 0, &raw mut pidfd, slot.id.as_ptr()) };
+    let result = until_judged(|| unsafe { syscall!(__NR_clone, CLONE_A_PROCESS, 0, &raw mut pidfd, slot.id.as_ptr()) });
     if result == Ok(0) {
         set_id(slot.id.load(Relaxed));
         thread::forget_others();
         return Ok(Created::default());
     }
     advise_guest(MADV_DOFORK);
-    let id = result.map_err(creation_error)?;
+    let id = result?;
     Ok(Created { process: handle::owning(Kind::Process, Owned(pidfd), id as u32), stream: Handle::NONE })
 }
 

@@ -51,3 +51,9 @@ pub fn hosts_enclave() -> bool {
 pub fn require(capability: Capabilities) -> Result<()> {
     if get().boot.capabilities & capability.bits() == 0 { Err(Error::Unsupported) } else { Ok(()) }
 }
+
+/// Whether the filter has this [restriction](linux_common::boot::restriction).
+#[inline]
+pub fn restricts(restriction: u64) -> bool {
+    get().boot.restrictions & restriction != 0
+}

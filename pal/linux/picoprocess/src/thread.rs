@@ -8,11 +8,13 @@
 
 use crate::handle::{self, Kind};
 use crate::layout::{MAX_THREADS, THREAD_SPAN};
-use crate::{exception, memory, process, sandbox};
+use crate::{exception, memory, monitor, process, sandbox};
 use core::arch::asm;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use linux_common::allowed::{CLONE_A_THREAD, INTERRUPT_SIGNAL};
+use linux_common::boot::restriction;
+use linux_common::protocol::Request;
 use linux_common::{sys, syscall};
 use linux_raw_sys::general::__NR_clone;
 use pal_abi::*;
@@ -135,6 +137,12 @@ unsafe fn restart(span: usize, entry: extern "C" fn(usize) -> !, argument: usize
 
 pub fn create(entry: extern "C" fn(usize) -> !, argument: usize) -> Result<Handle> {
     let (index, handle) = claim()?;
+    process::until_judged(|| start(index, entry, argument))?;
+    Ok(handle)
+}
+
+/// The slot must have just been claimed.
+fn start(index: usize, entry: extern "C" fn(usize) -> !, argument: usize) -> sys::Result<usize> {
     let (span, id) = (span(index), SLOTS[index].id.as_ptr());
     let result;
     // SAFETY: the new thread runs on the span's stack, and never comes back here. The kernel writes to `id` alone.
@@ -155,8 +163,7 @@ pub fn create(entry: extern "C" fn(usize) -> !, argument: usize) -> Result<Handl
             lateout("rcx") _, lateout("r11") _,
         );
     }
-    sys::decode(result).map_err(process::creation_error)?;
-    Ok(handle)
+    sys::decode(result)
 }
 
 /// # Safety
@@ -199,6 +206,10 @@ pub fn id(thread: &Handle) -> Result<u32> {
 
 pub fn interrupt(thread: &Handle) -> Result<()> {
     block(span(index_of(thread)?)).attention.fetch_or(INTERRUPT, SeqCst);
+    if sandbox::restricts(restriction::NO_SIGNALS_BY_ID) {
+        monitor::call(&Request::Interrupt(process::name_thread(thread)?), &[])?;
+        return Ok(());
+    }
     let id = id(thread)?;
     // SAFETY: no memory is involved.
     unsafe { syscall!(__NR_tgkill, process::id(), id, INTERRUPT_SIGNAL) }?;

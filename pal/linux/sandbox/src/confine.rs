@@ -5,19 +5,22 @@ use crate::enclave::{Device, Enclave};
 use crate::error::Context;
 use crate::landlock::{self, Rules};
 use crate::layers::Layers;
-use crate::monitor::{self, Children, Grants, Identity, Inherited, Monitor, Network, Nursery, Pinned, Policy};
+use crate::limits::{MONITOR_NAME, Meter, Note};
+use crate::monitor::{
+    self, Accounts, Children, Grants, Identity, Inherited, Monitor, Network, Nursery, Pinned, Policy, Walls,
+};
 use crate::privileged::{self, Trees};
 use crate::scratch::Scratch;
 use crate::view::{self, Roots};
 use crate::witness::Witness;
 use crate::{Ending, Error, Plan, images, os};
-use linux_common::boot::{ABSENT, Boot};
+use linux_common::boot::{ABSENT, Boot, restriction};
 use linux_raw_sys::general::{CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER};
 use pal_abi::Capabilities;
 use pal_abi::launch::MountKind;
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::{Errno, FdFlags, fcntl_getfd, fcntl_setfd};
-use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -66,6 +69,8 @@ pub enum Route<'a> {
 pub struct Setup<'a> {
     pub plan: &'a Plan,
     pub layers: Layers,
+    /// If any limit needs a warden.
+    pub meter: Option<&'a Meter>,
     pub route: Route<'a>,
     /// Where the host has a procfs.
     pub procfs: Vec<PathBuf>,
@@ -112,6 +117,7 @@ impl Setup<'_> {
             News::HideRootFiles.send(&self.news, &[namespace.as_fd()]).to("reach the launcher")?;
         }
         prepare_process().to("prepare the reference monitor")?;
+        self.meter.map(Meter::join_cgroup).transpose().to("join the sandbox's cgroup")?;
         let random = open("/dev/urandom", OFlags::RDONLY).to("open /dev/urandom")?;
         let sgx_device = Device::find(self.plan.enclave)?;
         let own_fds = open("/proc/self/fd", OFlags::PATH).to("open /proc/self/fd")?;
@@ -119,6 +125,7 @@ impl Setup<'_> {
         let gifts = standard.iter().copied().chain([random.as_fd()]).chain(self.plan.trace.as_ref().map(AsFd::as_fd));
         let inherited = gifts.map(Inherited::describe).collect::<Result<Vec<_>, _>>().to("examine a stream")?;
         let pal = images::pal().to("make the PAL's file")?;
+        let memory_mount = monitor::identify(&pal).to("examine the PAL's file")?.mount;
         let (libos, libos_offset) = images::libos(self.plan.libos).to("make the library OS's file")?;
         let cpu_count = cpu_count();
 
@@ -133,7 +140,7 @@ impl Setup<'_> {
                 (view::enter(self.plan, &trees.copies, &self.procfs)?, Children::Namespace, None, owner)
             }
             Route::Monitor(scratch) => {
-                let grants = Grants::new(self.plan, scratch, &self.procfs, &pal).to("examine the PAL's file")?;
+                let grants = Grants::new(self.plan, scratch, &self.procfs);
                 (
                     scratch.open_roots(self.plan)?,
                     Children::adopt().to("list child processes")?,
@@ -148,14 +155,28 @@ impl Setup<'_> {
         // It stays open: a Landlock rule is on an inode, and /proc makes a new one for what nothing holds.
         let fd_info = open(monitor::FD_INFO, OFlags::PATH).to("open /proc/self/fdinfo")?;
         drop_privileges().to("drop privileges")?;
-        if let Some(version) = self.layers.landlock_version() {
-            self.enforce_landlock(version, &roots, &standard, &fd_info, sgx_device.as_ref()).to("set up Landlock")?;
+        // Even a monitor that has been stopped must end with the launcher. One that has files to remove does it itself.
+        process::set_parent_process_death_signal(Some(if grants.is_none() { Signal::KILL } else { Signal::CONT }))
+            .to("follow the launcher")?;
+        let landlock = self.layers.landlock_version();
+        let rules =
+            landlock.map(|version| self.landlock_rules(version, &roots, &standard, &fd_info, sgx_device.as_ref()));
+        let mut guests_rules = rules.transpose().to("set up Landlock")?;
+        // The monitor moves files for the guest, so a version that forbids that is for picoprocesses alone.
+        if let Some(rules) = guests_rules.take_if(|_| landlock >= Some(landlock::FIRST_WITH_MOVES)) {
+            rules.enforce().to("set up Landlock")?;
+        }
+        let accounts = self.accounts(&roots).to("measure the private directories")?;
+        let mut restrictions = if accounts.counts_memfds { restriction::NO_ANONYMOUS_SHARING } else { 0 };
+        if grants.is_some() && landlock < Some(landlock::FIRST_WITH_SCOPES) {
+            restrictions |= restriction::NO_SIGNALS_BY_ID;
         }
 
         let [requests, guests_requests] = channel::pair().to("make a socket")?;
         let config = postcard::to_allocvec(&self.plan.config).map_err(|error| Error(error.to_string()))?;
         let boot = Boot {
             capabilities: self.capabilities(&roots).bits(),
+            restrictions,
             libos_offset,
             config_len: config.len() as u32,
             mount_count: roots.mounts.len() as u32,
@@ -179,13 +200,31 @@ impl Setup<'_> {
             fcntl_setfd(fd, FdFlags::empty()).to("pass on a descriptor")?;
         }
 
-        let nursery = Nursery::new(pal, boot_file, grants.is_some()).to("leave the caller's process group")?;
+        let walls =
+            Walls { landlock: guests_rules, descriptors: self.plan.limits.host_descriptors(roots.mounts.len()) };
+        let nursery = Nursery::new(pal, boot_file, walls, grants.is_some()).to("leave the caller's process group")?;
         let nursery = nursery.with_sgx_device(sgx_device);
         let network = Network::new(self.plan, &self.resolver, &random).to("prepare the network")?;
-        let policy = Policy::new(inherited, pinned, grants, self.host_servers(&roots).to("examine a mount")?);
+        let host_servers = self.host_servers(&roots).to("examine a mount")?;
+        let policy = Policy { inherited, pinned, grants, host_servers, accounts, memory_mount };
         let monitor = Monitor::new(policy, network, children, nursery, requests, self.news.as_fd());
         let monitor = monitor.to("prepare the reference monitor")?;
         monitor.run(random.as_fd(), &Witness::new(self.questions.as_fd()).to("take signals")?)
+    }
+
+    /// Hands the warden the private directories.
+    fn accounts(&self, roots: &Roots) -> rustix::io::Result<Accounts> {
+        let Some(meter) = self.meter else { return Ok(Accounts::default()) };
+        let has_namespaces = matches!(self.route, Route::Namespaces(_));
+        let counts_private_files = !has_namespaces && self.plan.limits.counts_private_files();
+        roots.store.iter().try_for_each(|store| meter.note(Note::Store, store.as_fd()))?;
+        for (mount, root) in self.plan.config.mounts.iter().zip(&roots.mounts) {
+            if let (MountKind::Private { .. }, Some(root), true) = (&mount.kind, root, counts_private_files) {
+                meter.note_file(Note::PrivateFile, root)?;
+            }
+        }
+        let (counts_memfds, memory) = (meter.watches_memory(has_namespaces), self.plan.limits.memory);
+        Ok(Accounts { meter: Some(meter.try_clone()?), counts_private_files, counts_memfds, memory })
     }
 
     /// The Unix sockets that are writable mounts by themselves.
@@ -207,14 +246,14 @@ impl Setup<'_> {
         capabilities
     }
 
-    fn enforce_landlock(
+    fn landlock_rules(
         &self,
         version: usize,
         roots: &Roots,
         standard: &[BorrowedFd<'_>],
         fd_info: &OwnedFd,
         sgx_device: Option<&Device>,
-    ) -> rustix::io::Result<()> {
+    ) -> rustix::io::Result<Rules> {
         let rules = Rules::new(version)?;
         for (mount, root) in self.plan.config.mounts.iter().zip(&roots.mounts) {
             let is_read_only = matches!(mount.kind, MountKind::Host { writable: false, .. });
@@ -235,7 +274,7 @@ impl Setup<'_> {
             rules.allow(open(&scratch.path, OFlags::PATH)?, landlock::CHANGE)?;
             rules.allow(open(scratch.path.join(".."), OFlags::PATH)?, landlock::REMOVE_DIRECTORY)?;
         }
-        rules.enforce()
+        Ok(rules)
     }
 }
 
@@ -252,7 +291,7 @@ fn prepare_process() -> rustix::io::Result<()> {
     set_soft(Resource::Core, Some(1))?;
     process::umask(Mode::empty());
     os::restore_default_action(libc::SIGCHLD);
-    thread::set_name(c"graphene-mon")?;
+    thread::set_name(MONITOR_NAME)?;
     os::close_all_on_exec()
 }
 
@@ -277,7 +316,7 @@ fn drop_privileges() -> rustix::io::Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
 }
 
-fn cpu_count() -> u64 {
+pub fn cpu_count() -> u64 {
     let possible = std::fs::read_to_string("/sys/devices/system/cpu/possible").unwrap_or_default();
     let last = possible.trim().rsplit(['-', ',']).next().and_then(|last| last.parse().ok()).or_else(|| {
         let allowed = thread::sched_getaffinity(None).ok()?;

@@ -5,6 +5,11 @@ use linux_raw_sys::landlock::*;
 use rustix::io::{Errno, Result};
 use std::os::fd::{AsFd, OwnedFd};
 
+/// The first version that lets a file move to another directory.
+pub const FIRST_WITH_MOVES: usize = 2;
+/// The first that keeps signals in.
+pub const FIRST_WITH_SCOPES: usize = 6;
+
 pub const LIST: u32 = LANDLOCK_ACCESS_FS_READ_DIR;
 pub const READ: u32 = LANDLOCK_ACCESS_FS_READ_FILE | LIST;
 pub const WRITE: u32 = LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_TRUNCATE;
@@ -33,12 +38,14 @@ pub struct Rules {
 impl Rules {
     pub fn new(version: usize) -> Result<Self> {
         let newest = match version {
-            ..=2 => LANDLOCK_ACCESS_FS_REFER,
+            ..=1 => LANDLOCK_ACCESS_FS_MAKE_SYM,
+            2 => LANDLOCK_ACCESS_FS_REFER,
             3 | 4 => LANDLOCK_ACCESS_FS_TRUNCATE,
             5.. => LANDLOCK_ACCESS_FS_IOCTL_DEV,
         };
         let known = newest | (newest - 1);
-        let scopes = if version >= 6 { LANDLOCK_SCOPE_SIGNAL | LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET } else { 0 };
+        let scopes =
+            if version >= FIRST_WITH_SCOPES { LANDLOCK_SCOPE_SIGNAL | LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET } else { 0 };
         Ok(Self { ruleset: os::landlock_ruleset(known, scopes)?, known })
     }
 
@@ -52,7 +59,8 @@ impl Rules {
         }
     }
 
-    pub fn enforce(self) -> Result<()> {
-        os::landlock_enforce(self.ruleset)
+    /// Puts this process, and all that it starts, under the rules.
+    pub fn enforce(&self) -> Result<()> {
+        os::landlock_enforce(&self.ruleset)
     }
 }

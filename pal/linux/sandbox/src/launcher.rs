@@ -5,6 +5,7 @@ use crate::confine::{self, Caller, Route, Setup};
 use crate::control::{Control, Remote};
 use crate::error::Context;
 use crate::layers::{self, Layers};
+use crate::limits::{Meter, Warden};
 use crate::monitor::Children;
 use crate::privileged::{self, Trees};
 use crate::resolver::Resolver;
@@ -23,7 +24,7 @@ pub fn run(plan: Plan, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Erro
 }
 
 /// Like [`run`], and meanwhile serves the owner's commands.
-pub fn run_named(plan: Plan, mut control: Option<Control>, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
+pub fn run_named(plan: Plan, control: Option<Control>, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
     let has_source = |(mount, source): (&pal_abi::launch::Mount, Option<_>)| {
         matches!(mount.kind, MountKind::Host { .. }) == source.is_some()
     };
@@ -31,11 +32,26 @@ pub fn run_named(plan: Plan, mut control: Option<Control>, on_report: &mut dyn F
     layers::require_essentials()?;
     let layers = Layers::wanted()?;
     let signals = Held::new().to("take signals")?;
-    let trees = Trees::new(&plan, layers);
+    let warden = Warden::start(plan.limits, layers.cgroups)?;
+    let ending = run_metered(&plan, layers, warden.as_ref().map(|warden| &warden.meter), &signals, control, on_report);
+    let Some(verdict) = warden.map(Warden::finish).transpose()? else { return ending };
+    verdict.reached.into_iter().map(Report::LimitReached).for_each(on_report);
+    verdict.passed.map_or(ending, |limit| Ok(Ending::Passed(limit)))
+}
+
+fn run_metered(
+    plan: &Plan,
+    layers: Layers,
+    meter: Option<&Meter>,
+    signals: &Held,
+    mut control: Option<Control>,
+    on_report: &mut dyn FnMut(Report),
+) -> Result<Ending, Error> {
+    let trees = Trees::new(plan, layers);
     if layers.namespaces
-        && let Some(sandbox) = Sandbox::start(&plan, layers, Route::Namespaces(&trees), &mut control)?
+        && let Some(sandbox) = Sandbox::start(plan, layers, meter, Route::Namespaces(&trees), &mut control)?
     {
-        return sandbox.follow(&signals, on_report);
+        return sandbox.follow(signals, on_report);
     }
     if !trees.to_hide.is_empty() {
         return Err(privileged::refusal());
@@ -44,8 +60,8 @@ pub fn run_named(plan: Plan, mut control: Option<Control>, on_report: &mut dyn F
     // The monitor cleans up if the launcher is killed, and the launcher if the monitor is.
     let orphans = Children::adopt().to("list child processes")?;
     let scratch = Scratch::create()?;
-    let ending = Sandbox::start(&plan, layers, Route::Monitor(&scratch), &mut control)
-        .and_then(|sandbox| sandbox.ok_or_else(lost_monitor)?.follow(&signals, on_report));
+    let ending = Sandbox::start(plan, layers, meter, Route::Monitor(&scratch), &mut control)
+        .and_then(|sandbox| sandbox.ok_or_else(lost_monitor)?.follow(signals, on_report));
     orphans.kill_all();
     scratch.remove();
     ending
@@ -97,6 +113,7 @@ impl Sandbox {
     fn start(
         plan: &Plan,
         layers: Layers,
+        meter: Option<&Meter>,
         route: Route<'_>,
         control: &mut Option<Control>,
     ) -> Result<Option<Self>, Error> {
@@ -107,6 +124,7 @@ impl Sandbox {
         let setup = Setup {
             plan,
             layers,
+            meter,
             route,
             procfs: host_mounts::procfs_points(plan)?,
             caller: Caller::current(),

@@ -1,12 +1,14 @@
 //! Which of the sandbox's layers this host has.
 
-use crate::{Error, Finding, confine, os, view};
+use crate::{Error, Finding, confine, landlock, limits, os, view};
 use pal_abi::Capabilities;
 use rustix::process::{WaitId, WaitIdOptions, WaitIdStatus};
 use std::os::fd::AsFd;
 
 /// Names layers to do without, so that the routes for lesser hosts can be tested.
 const DISABLE: &str = "GRAPHENE_DISABLE";
+/// The newest version of Landlock's ABI to use, for the same end.
+const LANDLOCK_ABI: &str = "GRAPHENE_LANDLOCK_ABI";
 /// The first with `mount_setattr`.
 const OLDEST_KERNEL: (u32, u32) = (5, 12);
 
@@ -15,22 +17,33 @@ const OLDEST_KERNEL: (u32, u32) = (5, 12);
 pub struct Layers {
     pub namespaces: bool,
     pub landlock: bool,
+    newest_landlock: usize,
+    pub cgroups: bool,
     /// The optional capabilities not to declare.
     pub withheld: Capabilities,
 }
 
 impl Layers {
     pub fn wanted() -> Result<Self, Error> {
-        let mut layers = Self { namespaces: true, landlock: true, withheld: Capabilities::SPLIT };
+        let newest_landlock = match std::env::var_os(LANDLOCK_ABI).filter(|text| !text.is_empty()) {
+            Some(text) => text
+                .to_string_lossy()
+                .parse()
+                .map_err(|_| Error(format!("{LANDLOCK_ABI} is {text:?}; it takes a version's number")))?,
+            None => usize::MAX,
+        };
+        let mut layers =
+            Self { namespaces: true, landlock: true, newest_landlock, cgroups: true, withheld: Capabilities::SPLIT };
         for word in std::env::var_os(DISABLE).unwrap_or_default().to_string_lossy().split(',').map(str::trim) {
             match word {
                 "" => {}
                 "namespaces" => layers.namespaces = false,
                 "landlock" => layers.landlock = false,
+                "cgroups" => layers.cgroups = false,
                 "copy-on-write" => layers.withheld |= Capabilities::COPY_ON_WRITE,
                 "bulk-ipc" => layers.withheld |= Capabilities::BULK_IPC,
                 _ => {
-                    let known = "`namespaces`, `landlock`, `copy-on-write` and `bulk-ipc`";
+                    let known = "`namespaces`, `landlock`, `cgroups`, `copy-on-write` and `bulk-ipc`";
                     return Err(Error(format!("{DISABLE} names {word:?}; it takes {known}")));
                 }
             }
@@ -38,9 +51,13 @@ impl Layers {
         Ok(layers)
     }
 
-    /// The version of Landlock to use. The first is of no use, since it forbids moves between directories.
+    /// The version of Landlock to use.
     pub fn landlock_version(self) -> Option<usize> {
-        self.landlock.then(os::landlock_version)?.ok().filter(|&version| version >= 2)
+        self.landlock
+            .then(os::landlock_version)?
+            .ok()
+            .map(|version| version.min(self.newest_landlock))
+            .filter(|&version| version != 0)
     }
 }
 
@@ -77,7 +94,7 @@ pub fn require_essentials() -> Result<(), Error> {
 pub fn probe() -> Vec<Finding> {
     let mut findings = Vec::from(essentials());
     match Layers::wanted() {
-        Ok(layers) => findings.extend([namespaces(layers), landlock(layers)]),
+        Ok(layers) => findings.extend([namespaces(layers), landlock(layers), memory_limit(layers)]),
         Err(error) => findings.push(Finding { fatal: true, ..finding(DISABLE, "not understood", Some(&error.0)) }),
     }
     findings
@@ -105,11 +122,24 @@ pub fn wait_for(child: &os::Child) -> Option<WaitIdStatus> {
 
 fn landlock(layers: Layers) -> Finding {
     const NO_SCOPES: &str =
-        "without namespaces, a guest can send SIGURG to the caller's processes; Linux 6.12 stops that";
-    const ABSENT: &str = "paths have one guard and not two; use Linux 5.19 or later, with `landlock` in `lsm=`";
+        "without namespaces, threads interrupt each other through the monitor, which is slower; Linux 6.12 avoids that";
+    const ABSENT: &str = "paths have one guard and not two; use Linux 5.13 or later, with `landlock` in `lsm=`";
     match layers.landlock_version() {
-        Some(version) => finding("Landlock", format!("version {version}"), (version < 6).then_some(NO_SCOPES)),
+        Some(version) => finding(
+            "Landlock",
+            format!("version {version}"),
+            (version < landlock::FIRST_WITH_SCOPES).then_some(NO_SCOPES),
+        ),
         None if layers.landlock => finding("Landlock", "no", Some(ABSENT)),
         None => finding("Landlock", format!("turned off by {DISABLE}"), Some("unset it for a second guard on paths")),
+    }
+}
+
+fn memory_limit(layers: Layers) -> Finding {
+    const ADVICE: &str = "a sandbox can pass it for a moment; for a hard limit, start Graphene alone in a delegated \
+        cgroup, as with `systemd-run --user --scope -p Delegate=yes graphene-run ...`";
+    match layers.cgroups.then(limits::describe_cgroup).flatten() {
+        Some(kind) => finding("memory limit", format!("held by {kind}"), None),
+        None => finding("memory limit", "held by watching", Some(ADVICE)),
     }
 }

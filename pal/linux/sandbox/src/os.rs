@@ -169,10 +169,15 @@ pub fn peer_of(socket: BorrowedFd<'_>) -> Result<(Option<Pid>, u32)> {
     Ok((Pid::from_raw(peer.pid), peer.uid))
 }
 
-/// Whether `thread` is one of `process`'s.
-pub fn has_thread(process: Pid, thread: Pid) -> bool {
-    // SAFETY: no memory is involved, and signal 0 is never sent.
-    unsafe { syscall!(__NR_tgkill, process.as_raw_pid(), thread.as_raw_pid(), 0) }.is_ok()
+/// Fails unless `thread` is one of `process`'s. Signal 0 is never sent.
+pub fn signal_thread(process: Pid, thread: Pid, signal: u32) -> Result<()> {
+    // SAFETY: no memory is involved.
+    lift(unsafe { syscall!(__NR_tgkill, process.as_raw_pid(), thread.as_raw_pid(), signal) }).map(drop)
+}
+
+pub fn take_write_lease(file: &OwnedFd) -> Result<()> {
+    // SAFETY: no memory is involved.
+    lift(unsafe { syscall!(__NR_fcntl, file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) }).map(drop)
 }
 
 /// As PID 1 of a namespace: signals all its other processes. Anywhere else, does nothing.
@@ -210,7 +215,7 @@ pub fn landlock_allow(ruleset: &OwnedFd, beneath: BorrowedFd<'_>, rights: u32) -
     lift(unsafe { syscall!(__NR_landlock_add_rule, ruleset.as_raw_fd(), kind, &raw const rule, 0) }).map(drop)
 }
 
-pub fn landlock_enforce(ruleset: OwnedFd) -> Result<()> {
+pub fn landlock_enforce(ruleset: &OwnedFd) -> Result<()> {
     // SAFETY: no memory is involved.
     lift(unsafe { syscall!(__NR_landlock_restrict_self, ruleset.as_raw_fd(), 0) }).map(drop)
 }

@@ -1,6 +1,6 @@
 //! What the launcher asks for, and what it is told.
 
-use pal_abi::launch::{Config, Mount};
+use pal_abi::launch::{Config, Limit, Mount};
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -14,6 +14,7 @@ pub struct Plan {
     pub sources: Vec<Option<MountSource>>,
     /// The addresses that it may use.
     pub network: crate::Rules,
+    pub limits: crate::Limits,
     /// The libOS's ELF image. The start is quicker if the program embeds it at a page boundary.
     pub libos: &'static [u8],
     /// Where `--trace` goes.
@@ -53,6 +54,8 @@ pub enum Ending {
     Exited(u8),
     /// The program died of this signal, from inside the sandbox or outside.
     Killed(u8),
+    /// The sandbox was ended, since it had passed this limit.
+    Passed(Limit),
 }
 
 /// One thing that `graphene doctor` reports about the host.

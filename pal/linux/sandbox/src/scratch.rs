@@ -66,7 +66,7 @@ impl Scratch {
             }
             roots.push(root);
         }
-        Ok(Roots { mounts: roots, view: None, is_faithful: false })
+        Ok(Roots { mounts: roots, view: None, is_faithful: false, store: None })
     }
 
     /// Removes it all. No guest may be left.

@@ -7,12 +7,16 @@ use crate::error::Context;
 use crate::plan::guest_path;
 use crate::{Error, Plan, os};
 use linux_raw_sys::general::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY, MS_PRIVATE, mount_attr};
+use pal_abi::PAGE_SIZE;
 use pal_abi::launch::{Mount, MountKind};
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::*;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+
+/// The files that even the smallest private directories can hold, mount points included.
+const SPARE_INODES: u64 = 1024;
 
 /// The handles that a picoprocess starts with.
 pub struct Roots {
@@ -22,6 +26,8 @@ pub struct Roots {
     pub view: Option<OwnedFd>,
     /// Whether the view resolves every path as the guest would.
     pub is_faithful: bool,
+    /// The tmpfs that holds all private directories, where they are measured.
+    pub store: Option<OwnedFd>,
 }
 
 /// Keeps mounts from spreading to the host or from it. This is the first step that a wary host refuses.
@@ -48,12 +54,17 @@ pub fn enter(plan: &Plan, copies: &[Option<OwnedFd>], procfs: &[PathBuf]) -> std
                     .map_or_else(|| copy_tree(&source.path), |copy| rustix::io::fcntl_dupfd_cloexec(copy, 0));
                 Some(tree.and_then(|tree| restrict(tree, true, writable)).to(format_args!("mount {:?}", source.path))?)
             }
-            (&MountKind::Private { permissions }, _) => Some(tmpfs(permissions).to("make a private directory")?),
             _ => None,
         });
     }
     let mut builder = Builder::new().to("make the sandbox's root")?;
+    let store = plan.limits.counts_private_files().then(|| builder.make_store(plan.limits.tmp_size));
+    let store = store.transpose().to("make the private directories")?;
     for (index, mount) in plan.config.mounts.iter().enumerate() {
+        if let MountKind::Private { permissions } = mount.kind {
+            let root = store.as_ref().map_or_else(|| tmpfs(permissions), |store| part_of(store, index, permissions));
+            mounts[index] = Some(root.to("make a private directory")?);
+        }
         let placed = builder.place(&plan.config.mounts[..index], &mounts, mount);
         placed.to(format_args!("mount {:?} in the sandbox", guest_path(mount)))?;
         if let (Some(source), Some(root)) = (&plan.sources[index], &mounts[index]) {
@@ -64,7 +75,7 @@ pub fn enter(plan: &Plan, copies: &[Option<OwnedFd>], procfs: &[PathBuf]) -> std
         }
     }
     let is_faithful = builder.is_faithful;
-    Ok(Roots { mounts, view: Some(builder.finish().to("enter the sandbox's root")?), is_faithful })
+    Ok(Roots { mounts, view: Some(builder.finish().to("enter the sandbox's root")?), is_faithful, store })
 }
 
 fn restrict(root: OwnedFd, recursive: bool, writable: bool) -> Result<OwnedFd> {
@@ -73,9 +84,19 @@ fn restrict(root: OwnedFd, recursive: bool, writable: bool) -> Result<OwnedFd> {
     os::set_mount_attributes(root.as_fd(), recursive, &attributes).map(|()| root)
 }
 
+/// An unattached mount of a new directory in `store`.
+fn part_of(store: &OwnedFd, index: usize, permissions: u32) -> Result<OwnedFd> {
+    fs::mkdirat(store, index.to_string(), Mode::from(permissions))?;
+    open_tree(store, index.to_string(), OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)
+}
+
 fn tmpfs(permissions: u32) -> Result<OwnedFd> {
+    tmpfs_with(&[("mode", format!("{permissions:o}"))])
+}
+
+fn tmpfs_with(options: &[(&str, String)]) -> Result<OwnedFd> {
     let context = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    fsconfig_set_string(&context, "mode", format!("{permissions:o}"))?;
+    options.iter().try_for_each(|(key, value)| fsconfig_set_string(&context, *key, value))?;
     fsconfig_create(&context)?;
     fsmount(
         &context,
@@ -159,6 +180,17 @@ impl Builder {
         fs::mkdirat(&skeleton, "view", Mode::from(0o755))?;
         fs::mkdirat(&skeleton, "aside", Mode::RWXU)?;
         Ok(Self { skeleton, is_faithful: true })
+    }
+
+    /// One tmpfs for all private directories, so that one size holds for them together.
+    fn make_store(&self, size: Option<u64>) -> Result<OwnedFd> {
+        // An empty file takes no block, but the kernel's memory.
+        let bounds =
+            size.map(|size| [("nr_blocks", size / PAGE_SIZE as u64), ("nr_inodes", size / 2048 + SPARE_INODES)]);
+        let options: Vec<_> = bounds.into_iter().flatten().map(|(key, count)| (key, count.to_string())).collect();
+        let store = tmpfs_with(&options)?;
+        fs::mkdirat(&self.skeleton, "aside/store", Mode::RWXU)?;
+        attach(&store, &self.skeleton, "aside/store".as_ref()).map(|()| store)
     }
 
     fn place(&mut self, earlier: &[Mount], roots: &[Option<OwnedFd>], mount: &Mount) -> Result<()> {

@@ -1,11 +1,15 @@
 //! A launcher for tests: `run-image linux|linux-basic CHECK [MOUNT | ARGUMENT]...`.
 //!
 //! A mount is `ro:PATH:HOST`, `rw:PATH:HOST`, `public:PATH:HOST`, `private:PATH`, `link:PATH:TEXT` or `proc:PATH`.
-//! Each report is a line on standard error. Death by a signal gives 128 and its number, and a refusal 125.
+//! A limit is `limit:KEY=NUMBER`, in MiB or milliseconds, and `connect:PORT` allows that TCP port of loopback.
+//! Each report is a line on standard error. Death by a signal gives 128 and its number, a limit 124, a refusal 125.
 
-use linux_sandbox::{Ending, MountSource, Plan};
+use linux_sandbox::{Ending, Hosts, Limits, MountSource, Plan, Rule, Rules};
+use pal_abi::Protocol;
 use pal_abi::launch::{Config, Mount, MountKind, Report};
+use std::net::Ipv4Addr;
 use std::process::ExitCode;
+use std::time::Duration;
 
 static HOSTILE: &[u8] = include_bytes!(env!("HOSTILE_IMAGE"));
 static CONFORMANCE: &[u8] = include_bytes!(env!("CONFORMANCE_IMAGE"));
@@ -27,6 +31,31 @@ fn parse_mount(word: &str) -> Option<(Mount, Option<MountSource>)> {
     Some((Mount { path: path.into(), kind }, source))
 }
 
+fn parse_limit(word: &str) -> Option<Limits> {
+    let (key, number) = word.strip_prefix("limit:")?.split_once('=')?;
+    let (number, mut limits) = (number.parse().ok()?, Limits::default());
+    match key {
+        "memory" => limits.memory = Some(number << 20),
+        "processes" => limits.processes = Some(number),
+        "threads" => limits.threads = Some(number),
+        "open_files" => limits.open_files = Some(number),
+        "tmp_size" => limits.tmp_size = Some(number << 20),
+        "cpu_time" => limits.cpu_time = Some(Duration::from_millis(number)),
+        "wall_time" => limits.wall_time = Some(Duration::from_millis(number)),
+        _ => return None,
+    }
+    Some(limits)
+}
+
+fn parse_rule(word: &str) -> Option<Rule> {
+    let port = word.strip_prefix("connect:")?.parse().ok()?;
+    Some(Rule {
+        protocol: Some(Protocol::Tcp),
+        hosts: Hosts::Range(Ipv4Addr::LOCALHOST.into(), 32),
+        ports: port..=port,
+    })
+}
+
 fn print(report: Report) {
     match report {
         Report::Stats(stats) => stats.syscalls.iter().for_each(|(name, _)| eprintln!("called {name}")),
@@ -43,21 +72,22 @@ fn main() -> ExitCode {
     let mut mounts: Vec<_> = rest.iter().filter_map(|word| parse_mount(word)).collect();
     mounts.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
     let (mounts, sources) = mounts.into_iter().unzip();
-    let arguments = rest.iter().filter(|word| parse_mount(word).is_none()).map(|word| word.as_str().into()).collect();
+    let limits = rest.iter().find_map(|word| parse_limit(word)).unwrap_or_default();
+    let network = Rules { connect: rest.iter().filter_map(|word| parse_rule(word)).collect(), ..Rules::default() };
+    let is_argument =
+        |word: &&String| parse_mount(word).is_none() && parse_limit(word).is_none() && parse_rule(word).is_none();
+    let arguments = rest.iter().filter(is_argument).map(|word| word.as_str().into()).collect();
     let config = Config { program: check.as_str().into(), arguments, mounts, ..Config::default() };
     let libos = if pal_conformance::CHECKS.iter().any(|known| known.name == check) { CONFORMANCE } else { HOSTILE };
-    let plan = Plan {
-        config,
-        sources,
-        network: Default::default(),
-        libos,
-        trace: None,
-        basic: host == "linux-basic",
-        enclave: None,
-    };
+    let plan =
+        Plan { config, sources, network, limits, libos, trace: None, basic: host == "linux-basic", enclave: None };
     ExitCode::from(match linux_sandbox::run(plan, &mut print) {
         Ok(Ending::Exited(code)) => code,
         Ok(Ending::Killed(signal)) => 128 + signal,
+        Ok(Ending::Passed(limit)) => {
+            eprintln!("passed {}", limit.key());
+            124
+        }
         Err(error) => {
             eprintln!("graphene: {error}");
             125

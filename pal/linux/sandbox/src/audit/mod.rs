@@ -7,7 +7,7 @@ pub use log::Log;
 use crate::channel::{self, NO_FDS};
 use pal_abi::launch::{Denial, Report};
 use serde::{Deserialize, Serialize};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 
 /// A longer subject is cut. No path is that long.
@@ -41,6 +41,11 @@ static LINE: OnceLock<Line> = OnceLock::new();
 /// Whether there is a log, for those who must work to describe a denial.
 pub fn is_on() -> bool {
     LINE.get().is_some()
+}
+
+/// What a process must keep open to go on recording.
+pub(crate) fn descriptors() -> impl Iterator<Item = RawFd> {
+    LINE.get().into_iter().flat_map(|line| [line.socket.as_raw_fd(), line.lost.as_raw_fd()])
 }
 
 /// Notes that the guest was refused `action` on `subject`, which may be any bytes. It never waits.

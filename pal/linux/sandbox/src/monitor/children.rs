@@ -1,12 +1,14 @@
 //! Picoprocesses, all of which are the monitor's children.
 
-use super::reply::{Reply, WITHDRAWN};
+use super::reply::{Helpers, Reply};
 use crate::enclave::Device;
-use crate::{Ending, channel, os};
+use crate::limits::GUEST_NAME;
+use crate::{Ending, channel, landlock, os};
+use linux_common::allowed::INTERRUPT_SIGNAL;
 use linux_common::protocol::Thread;
 use pal_abi::CpuSet;
 use rustix::io::{Errno, FdFlags, Result, fcntl_setfd};
-use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::thread;
 use std::ffi::CString;
 use std::fs::File;
@@ -71,7 +73,7 @@ impl Children {
     }
 
     /// Clears away those that have ended. Says how `first` did, if it is among them.
-    pub fn reap(&self, first: Pid) -> Option<Ending> {
+    pub fn reap(&self, first: Pid, helpers: &mut Helpers) -> Option<Ending> {
         let mut any_was_killed = false;
         while let Ok(Some((child, status))) = process::wait(WaitOptions::NOHANG) {
             let signal = status.terminating_signal();
@@ -79,7 +81,7 @@ impl Children {
                 let exited = Ending::Exited(status.exit_status().unwrap_or_default() as u8);
                 return Some(signal.map_or(exited, |signal| Ending::Killed(signal as u8)));
             }
-            any_was_killed |= signal.is_some_and(|signal| signal != WITHDRAWN);
+            any_was_killed |= !helpers.forget(child) && signal.is_some();
         }
         if any_was_killed {
             self.signal_all(Signal::URG);
@@ -88,8 +90,25 @@ impl Children {
     }
 }
 
+/// What holds a picoprocess, but not the monitor.
+pub struct Walls {
+    pub landlock: Option<landlock::Rules>,
+    pub descriptors: Option<u64>,
+}
+
+impl Walls {
+    fn enter(&self) -> Result<()> {
+        if let Some(limit) = self.descriptors {
+            let limit = process::getrlimit(Resource::Nofile).maximum.into_iter().chain([limit]).min();
+            process::setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
+        }
+        self.landlock.iter().try_for_each(landlock::Rules::enforce)
+    }
+}
+
 /// Starts picoprocesses.
 pub struct Nursery {
+    walls: Walls,
     pal: OwnedFd,
     boot_file: OwnedFd,
     sgx_device: Option<Device>,
@@ -99,13 +118,13 @@ pub struct Nursery {
 
 impl Nursery {
     /// A monitor that has things to clean up stands `apart`, to outlive a SIGKILL of the caller's whole group.
-    pub fn new(pal: OwnedFd, boot_file: OwnedFd, apart: bool) -> Result<Self> {
+    pub fn new(pal: OwnedFd, boot_file: OwnedFd, walls: Walls, apart: bool) -> Result<Self> {
         // The group has no number here if its leader is outside this PID namespace.
         let group = apart.then(os::process_group).flatten();
         if group.is_some() {
             process::setpgid(None, None)?;
         }
-        Ok(Self { pal, boot_file, sgx_device: None, group })
+        Ok(Self { walls, pal, boot_file, sgx_device: None, group })
     }
 
     pub fn with_sgx_device(self, sgx_device: Option<Device>) -> Self {
@@ -119,9 +138,12 @@ impl Nursery {
         let numbers =
             given[..count].iter().map(|fd| CString::new(fd.map_or("-".into(), |fd| fd.as_raw_fd().to_string())));
         let numbers: Vec<_> = numbers.flatten().collect();
-        let arguments: Vec<_> = [c"graphene-guest"].into_iter().chain(numbers.iter().map(CString::as_c_str)).collect();
+        let arguments: Vec<_> = [GUEST_NAME].into_iter().chain(numbers.iter().map(CString::as_c_str)).collect();
         os::spawn(self.pal.as_fd(), &arguments, &|| {
+            // The warden tells it from a helper by this.
+            thread::set_name(GUEST_NAME)?;
             process::chdir(c"/")?;
+            self.walls.enter()?;
             self.group.map_or(Ok(()), |group| process::setpgid(None, Some(group)))?;
             given[1..].iter().flatten().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))
         })
@@ -163,7 +185,12 @@ pub fn identity(process: &OwnedFd) -> Result<Reply> {
 fn guest_thread(name: Thread) -> Result<Pid> {
     open(name.process)?;
     let thread = pid(name.thread)?;
-    if os::has_thread(pid(name.process)?, thread) { Ok(thread) } else { Err(Errno::SRCH) }
+    os::signal_thread(pid(name.process)?, thread, 0).map(|()| thread)
+}
+
+pub fn interrupt(name: Thread) -> Result<Reply> {
+    open(name.process)?;
+    os::signal_thread(pid(name.process)?, pid(name.thread)?, INTERRUPT_SIGNAL).map(Reply::done)
 }
 
 pub fn affinity(thread: Thread) -> Result<Reply> {

@@ -1,6 +1,6 @@
 //! Paths and names. The monitor follows no symbolic link, and checks each file that it has found before using it.
 
-use super::policy::{Policy, Reach, own_path};
+use super::policy::{Policy, READ, Reach, own_path};
 use super::reply::Reply;
 use crate::os::lift;
 use linux_common::files::{self as host, NewFile, Opening, SAFE_PERMISSIONS};
@@ -20,6 +20,7 @@ fn locate(policy: &Policy, base: &OwnedFd, path: &[u8]) -> Result<(OwnedFd, Reac
     }?;
     match policy.reach(&file)? {
         Reach::Hidden | Reach::Inherited { .. } if !path.is_empty() && !policy.shows(&file)? => Err(Errno::NOENT),
+        Reach::ReadOnly if !path.is_empty() => policy.require_public(&file, 0).map(|()| (file, Reach::ReadOnly)),
         reach => Ok((file, reach)),
     }
 }
@@ -33,9 +34,15 @@ fn single(name: &[u8]) -> Result<&[u8]> {
     }
 }
 
-fn open_at(base: impl std::os::fd::AsFd, path: &[u8], how: Opening, extra: OFlags) -> Result<Reply> {
+fn open_at(base: impl std::os::fd::AsFd, path: &[u8], how: Opening, extra: OFlags) -> Result<OwnedFd> {
     let (flags, permissions) = how.host_flags();
-    fs::openat(base, path, OFlags::from_bits_retain(flags) | extra, Mode::from(permissions)).map(Reply::fd)
+    fs::openat(base, path, OFlags::from_bits_retain(flags) | extra, Mode::from(permissions))
+}
+
+/// Tells the warden of a file that is new or has been opened, if a limit counts it.
+fn counted(policy: &Policy, file: OwnedFd, reach: Reach) -> Result<Reply> {
+    policy.account_of(&file, reach)?.into_iter().try_for_each(|kind| policy.accounts.enter(kind, &file))?;
+    Ok(Reply::fd(file))
 }
 
 pub fn open(policy: &Policy, base: &OwnedFd, path: &[u8], how: Opening) -> Result<Reply> {
@@ -43,20 +50,21 @@ pub fn open(policy: &Policy, base: &OwnedFd, path: &[u8], how: Opening) -> Resul
         (Err(Errno::NOENT), NewFile::Named(_)) => {
             let (parent, name) = host::split_last(path);
             let (directory, _) = locate(policy, base, parent)?;
-            policy.changeable_entry(&directory, single(name)?)?;
-            open_at(directory, name, how, OFlags::EXCL)
+            let mount = policy.changeable_entry(&directory, single(name)?)?;
+            counted(policy, open_at(&directory, name, how, OFlags::EXCL)?, Reach::Writable(mount))
+                .inspect_err(|_| _ = fs::unlinkat(directory, name, AtFlags::empty()))
         }
         (Err(error), _) => Err(error),
         (Ok(_), NewFile::Named(_)) if how.flags.contains(OpenFlags::EXCLUSIVE) => Err(Errno::EXIST),
         (Ok((directory, reach)), NewFile::Unnamed(_)) => {
             reach.for_change()?;
-            open_at(directory, b".", how, OFlags::empty())
+            counted(policy, open_at(directory, b".", how, OFlags::empty())?, reach)
         }
-        (Ok((file, reach)), _) => reopen(file, reach, how),
+        (Ok((file, reach)), _) => reopen(policy, file, reach, how),
     }
 }
 
-fn reopen(file: OwnedFd, reach: Reach, how: Opening) -> Result<Reply> {
+fn reopen(policy: &Policy, file: OwnedFd, reach: Reach, how: Opening) -> Result<Reply> {
     let kind = FileType::from_raw_mode(fs::fstat(&file)?.st_mode);
     let only_locates = how.access == Access::Locate && how.new == NewFile::No;
     let reads = how.access != Access::Write;
@@ -73,6 +81,7 @@ fn reopen(file: OwnedFd, reach: Reach, how: Opening) -> Result<Reply> {
         (Reach::ReadOnly, FileType::RegularFile | FileType::Fifo) if writes => return Err(Errno::ROFS),
         // There the monitor would be opening its own memory and descriptors.
         _ if fs::fstatfs(&file)?.f_type == fs::PROC_SUPER_MAGIC => return Err(Errno::ACCESS),
+        (Reach::ReadOnly, _) => policy.require_public(&file, READ)?,
         _ => {}
     }
     let open = move |file: &OwnedFd| open_at(CWD, own_path(file).as_bytes(), how, OFlags::empty());
@@ -82,12 +91,15 @@ fn reopen(file: OwnedFd, reach: Reach, how: Opening) -> Result<Reply> {
         && !how.mode.contains(StreamMode::NONBLOCKING);
     let may_wait_for_lease =
         kind == FileType::RegularFile && !only_locates && !how.mode.contains(StreamMode::NONBLOCKING);
-    if may_wait_for_lease && let Some(opened) = open_unless_leased(&file, how)? {
+    if kind == FileType::RegularFile && !only_locates && policy.account_of(&file, reach)?.is_some() {
+        // Only the warden has leases on such a file, and for no time.
+        counted(policy, open(&file)?, reach)
+    } else if may_wait_for_lease && let Some(opened) = open_unless_leased(&file, how)? {
         Ok(Reply::fd(opened))
     } else if waits_for_peer || may_wait_for_lease {
-        Ok(Reply::Later(file, Box::new(open)))
+        Ok(Reply::Later(file, Box::new(move |file| open(file).map(Reply::fd))))
     } else {
-        open(&file)
+        open(&file).map(Reply::fd)
     }
 }
 
@@ -139,8 +151,13 @@ pub fn make(
         (Node::Link, Some(file)) if policy.reach(file)? != Reach::Writable(mount) => Err(Errno::XDEV),
         (Node::Link, Some(file)) => fs::linkat(CWD, own_path(file), directory, name, AtFlags::SYMLINK_FOLLOW),
         _ => Err(Errno::INVAL),
+    }?;
+    if let Some(kind) = policy.account_of(directory, Reach::Writable(mount))? {
+        let made = locate(policy, directory, name).and_then(|(made, _)| policy.accounts.enter(kind, &made));
+        let flags = if matches!(node, Node::Directory(_)) { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        made.inspect_err(|_| _ = fs::unlinkat(directory, name, flags))?;
     }
-    .map(Reply::done)
+    Ok(Reply::done(()))
 }
 
 pub fn remove(policy: &Policy, directory: &OwnedFd, name: &[u8], is_directory: bool) -> Result<Reply> {

@@ -9,7 +9,7 @@ use linux_raw_sys::general::*;
 const OWN_CALLS: &[u32] = &[
     // Starting a picoprocess, up to its own filter.
     __NR_execveat, __NR_chdir, __NR_setpgid, __NR_prctl, __NR_seccomp, __NR_set_tid_address, __NR_rt_sigaction,
-    __NR_arch_prctl,
+    __NR_arch_prctl, __NR_prlimit64, __NR_landlock_restrict_self,
     // Picoprocesses and helpers.
     __NR_wait4, __NR_waitid, __NR_kill, __NR_getpid, __NR_pidfd_open, __NR_sched_getaffinity, __NR_sched_setaffinity,
     __NR_rt_sigprocmask, __NR_close_range, __NR_dup3, __NR_fchdir, __NR_restart_syscall,

@@ -1,47 +1,55 @@
 //! The mounts as rules about the host's paths, for a host without namespaces.
 
-use super::policy::{Identity, Reach, identify};
+use super::policy::Reach;
 use crate::Plan;
 use crate::plan::guest_path;
 use crate::scratch::{Scratch, is_scratch};
 use pal_abi::launch::MountKind;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+#[derive(Default)]
 struct Grant {
     guest: PathBuf,
     /// `None` for one of the libOS's own mounts, which only hides what lies beneath it.
     host: Option<PathBuf>,
     writable: bool,
+    is_private: bool,
+    hides_root_files: bool,
 }
 
 pub struct Grants {
     mounts: Vec<Grant>,
     /// Where the host has a procfs.
     procfs: Vec<PathBuf>,
-    /// The kernel's own mount for files in memory, whose paths are made up.
-    memory_mount: u64,
 }
 
 impl Grants {
-    pub fn new(
-        plan: &Plan,
-        scratch: &Scratch,
-        procfs: &[PathBuf],
-        file_in_memory: &OwnedFd,
-    ) -> rustix::io::Result<Self> {
-        let mounts =
-            plan.config.mounts.iter().enumerate().filter(|(_, mount)| !matches!(mount.kind, MountKind::Symlink(_)));
-        let mounts = mounts.map(|(index, mount)| Grant {
+    pub fn new(plan: &Plan, scratch: &Scratch, procfs: &[PathBuf]) -> Self {
+        let is_root = rustix::process::geteuid().is_root();
+        let mounts = plan.mounts().enumerate().filter(|(_, (mount, _))| !matches!(mount.kind, MountKind::Symlink(_)));
+        let mounts = mounts.map(|(index, (mount, source))| Grant {
             guest: guest_path(mount).into(),
             host: scratch.host_path(plan, index),
             writable: matches!(mount.kind, MountKind::Private { .. } | MountKind::Host { writable: true, .. }),
+            is_private: matches!(mount.kind, MountKind::Private { .. }),
+            hides_root_files: is_root && source.is_some_and(|source| source.unprivileged),
         });
-        Ok(Self { mounts: mounts.collect(), procfs: procfs.into(), memory_mount: identify(file_in_memory)?.mount })
+        Self { mounts: mounts.collect(), procfs: procfs.into() }
     }
 
-    pub fn is_in_memory(&self, file: Identity) -> bool {
-        file.mount == self.memory_mount
+    pub fn is_private(&self, mount: usize) -> bool {
+        self.mounts[mount].is_private
+    }
+
+    pub fn hides_root_files(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.hides_root_files)
+    }
+
+    /// If only mounts that hide root's files show `path`, the source of the deepest.
+    pub fn public_root(&self, path: &Path) -> Option<&Path> {
+        let showing = (0..self.mounts.len()).filter(|&mount| self.shows(mount, path)).map(|mount| &self.mounts[mount]);
+        let sources = showing.map(|mount| mount.host.as_deref().filter(|_| mount.hides_root_files));
+        sources.collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
     /// Where the guest would see the host's `path` through a mount, were nothing mounted on top.
@@ -89,8 +97,9 @@ mod tests {
             guest: guest.into(),
             host: host.map(Into::into),
             writable,
+            ..Grant::default()
         };
-        Grants { mounts: mounts.iter().map(grant).collect(), procfs: Vec::new(), memory_mount: 0 }
+        Grants { mounts: mounts.iter().map(grant).collect(), procfs: Vec::new() }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! It has one thread, and checks its own copy of each request, so nothing changes between a check and its use. It
 //! never waits for a guest: a call that could is made by a helper process.
 
+mod accounts;
 mod attributes;
 mod children;
 mod denials;
@@ -16,7 +17,8 @@ mod pipes;
 mod policy;
 mod reply;
 
-pub use children::{Children, FD_INFO, Nursery};
+pub use accounts::Accounts;
+pub use children::{Children, FD_INFO, Nursery, Walls};
 pub use grants::Grants;
 pub use network::Network;
 pub use pinned::Pinned;
@@ -29,7 +31,7 @@ use crate::witness::Witness;
 use crate::{Ending, Error};
 use linux_common::protocol::{MAX_PAYLOAD, MAX_REQUEST, Request};
 use pipes::Servers;
-use reply::Reply;
+use reply::{Helpers, Reply};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
@@ -42,10 +44,11 @@ pub struct Monitor<'a> {
     children: Children,
     nursery: Nursery,
     servers: Servers,
+    helpers: Helpers,
     requests: OwnedFd,
     launcher: BorrowedFd<'a>,
     deaths: SignalQueue,
-    /// Of the three above, and of the witness's and the servers' sockets. Each has its descriptor as its key.
+    /// Of the three above, and of the warden's, the witness's and the servers' sockets. Each has its descriptor as its key.
     events: OwnedFd,
 }
 
@@ -64,10 +67,22 @@ impl<'a> Monitor<'a> {
     ) -> Result<Self> {
         let (deaths, events) =
             (SignalQueue::new(os::only(libc::SIGCHLD))?, epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        for fd in [requests.as_fd(), launcher, deaths.as_fd()] {
+        let warden = policy.accounts.meter.as_ref().map(AsFd::as_fd);
+        for fd in [requests.as_fd(), launcher, deaths.as_fd()].into_iter().chain(warden) {
             watch(&events, fd, EventFlags::IN | EventFlags::RDHUP)?;
         }
-        Ok(Self { policy, network, children, nursery, servers: Servers::default(), requests, launcher, deaths, events })
+        Ok(Self {
+            policy,
+            network,
+            children,
+            nursery,
+            servers: Servers::default(),
+            helpers: Helpers::default(),
+            requests,
+            launcher,
+            deaths,
+            events,
+        })
     }
 
     /// Starts the first picoprocess, serves until it or the launcher ends, and ends all the others.
@@ -91,6 +106,7 @@ impl<'a> Monitor<'a> {
 
     fn serve(&mut self, first: Pid, witness: &Witness<'_>) -> Result<Ending> {
         let mut buffer = vec![0; MAX_REQUEST + MAX_PAYLOAD];
+        let warden = self.policy.accounts.meter.as_ref().map(|meter| meter.as_fd().as_raw_fd());
         loop {
             let mut events = [MaybeUninit::uninit(); 16];
             let events = match epoll::wait(&self.events, &mut events, None) {
@@ -99,11 +115,11 @@ impl<'a> Monitor<'a> {
             };
             for event in events {
                 let (fd, flags) = (event.data.u64() as RawFd, event.flags);
-                if fd == self.launcher.as_raw_fd() {
+                if fd == self.launcher.as_raw_fd() || Some(fd) == warden {
                     return Ok(Ending::Killed(libc::SIGKILL as u8));
                 } else if fd == self.deaths.as_fd().as_raw_fd() {
                     self.deaths.take();
-                    if let Some(ending) = self.children.reap(first) {
+                    if let Some(ending) = self.children.reap(first, &mut self.helpers) {
                         return Ok(ending);
                     }
                 } else if fd == witness.launcher.as_raw_fd() {
@@ -137,7 +153,7 @@ impl<'a> Monitor<'a> {
         };
         // Once the client has its answer, its own handles must be the last ones.
         drop(message.fds);
-        reply::send(client, reply);
+        self.helpers.send(client, reply);
     }
 
     fn answer(&mut self, request: Request<'_>, fds: &[OwnedFd], payload: &[u8]) -> Result<Reply> {
@@ -171,9 +187,10 @@ impl<'a> Monitor<'a> {
             (Request::FlushFileSystem, [file]) => attributes::flush_file_system(file),
             (Request::WatchFile(events), [watcher, file]) => objects::watch_file(watcher, file, events),
             (Request::UnwatchFile(watch), [watcher]) => objects::unwatch_file(watcher, watch),
-            (Request::Create(object), []) => objects::create(object),
+            (Request::Create(object), []) => objects::create(&policy.accounts, object),
             (Request::Timer, [timer]) => objects::timer_setting(timer),
-            (Request::System, []) => objects::system(),
+            (Request::System, []) => objects::system(policy.accounts.memory),
+            (Request::Interrupt(thread), []) => children::interrupt(thread),
             (Request::Serve(name, kind), []) => self.servers.serve(&self.events, name, kind),
             (Request::Connect(name, kind), []) => self.servers.connect(name, kind),
             (Request::Publish(name), [pipe]) => self.servers.publish(&self.events, name, pipe),

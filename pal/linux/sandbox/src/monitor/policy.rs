@@ -2,14 +2,20 @@
 //!
 //! In namespaces the kernel decides, except for the streams that came from outside. Without them [`Grants`] do.
 
+use super::Accounts;
 use super::grants::Grants;
 use super::pinned::Pinned;
+use crate::limits::Note;
 use rustix::fs::{self, AtFlags, CWD, OFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
+
+/// Permissions of "others".
+pub const READ: u32 = 4;
+const SEARCH: u32 = 1;
 
 /// A path to the file of `fd`, from the monitor's working directory.
 pub fn own_path(fd: &OwnedFd) -> String {
@@ -80,17 +86,16 @@ impl Reach {
 }
 
 pub struct Policy {
-    inherited: Vec<Inherited>,
-    pinned: Pinned,
-    grants: Option<Grants>,
-    host_servers: Vec<Identity>,
+    pub inherited: Vec<Inherited>,
+    pub pinned: Pinned,
+    pub grants: Option<Grants>,
+    pub host_servers: Vec<Identity>,
+    pub accounts: Accounts,
+    /// The kernel's own mount for files in memory, whose paths are made up.
+    pub memory_mount: u64,
 }
 
 impl Policy {
-    pub fn new(inherited: Vec<Inherited>, pinned: Pinned, grants: Option<Grants>, host_servers: Vec<Identity>) -> Self {
-        Self { inherited, pinned, grants, host_servers }
-    }
-
     /// Gives `file` back if it is a Unix socket of the host's that the guest may connect to.
     pub fn connectable<'a>(&self, file: &'a OwnedFd) -> Result<&'a OwnedFd> {
         if self.host_servers.contains(&identify(file)?) { Ok(file) } else { Err(Errno::ACCESS) }
@@ -99,7 +104,7 @@ impl Policy {
     pub fn reach(&self, file: &OwnedFd) -> Result<Reach> {
         let identity = identify(file)?;
         let granted = match &self.grants {
-            Some(grants) if !grants.is_in_memory(identity) => grants.reach(&host_path(file)?),
+            Some(grants) if identity.mount != self.memory_mount => grants.reach(&host_path(file)?),
             _ => Reach::Writable(None),
         };
         let streams = self.inherited.iter().filter(|stream| stream.identity == identity);
@@ -110,6 +115,18 @@ impl Policy {
                 Reach::Inherited { readable: readable || granted == Reach::ReadOnly, writable }
             }
         })
+    }
+
+    /// How the limits count `file`, if they do. The guest has this `reach` to it.
+    pub fn account_of(&self, file: &OwnedFd, reach: Reach) -> Result<Option<Note>> {
+        let kind = match (reach, &self.grants) {
+            (Reach::Writable(Some(mount)), Some(grants)) if grants.is_private(mount) => Note::PrivateFile,
+            (Reach::Writable(None), _) if self.accounts.counts_memfds && identify(file)?.mount == self.memory_mount => {
+                Note::Memfd
+            }
+            _ => return Ok(None),
+        };
+        Ok(self.accounts.counts(kind).then_some(kind))
     }
 
     /// Gives `file` back if the guest may change its attributes.
@@ -138,6 +155,17 @@ impl Policy {
     /// Whether the mounts keep this path of the host's from the guest, where the kernel doesn't.
     pub fn hides(&self, path: &std::path::Path) -> bool {
         self.grants.as_ref().is_some_and(|grants| grants.reach(path) == Reach::Hidden)
+    }
+
+    /// The permissions that "others" have, where the guest is to have no more although the kernel takes it for root.
+    pub fn require_public(&self, file: &OwnedFd, permissions: u32) -> Result<()> {
+        let Some(grants) = self.grants.as_ref().filter(|grants| grants.hides_root_files()) else { return Ok(()) };
+        let path = host_path(file)?;
+        let Some(top) = grants.public_root(&path) else { return Ok(()) };
+        let allows = |info: fs::Stat, wanted| if info.st_mode & wanted == wanted { Ok(()) } else { Err(Errno::ACCESS) };
+        let mut above = path.ancestors().skip(1).take_while(|directory| directory.starts_with(top));
+        above.try_for_each(|directory| allows(fs::stat(directory)?, SEARCH))?;
+        allows(fs::fstat(file)?, permissions)
     }
 
     /// Whether a path may lead to `file`, leaving aside that it may be an inherited stream.

@@ -4,11 +4,15 @@ use crate::{channel, os};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{self, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
+use rustix::process::{Pid, RawPid};
 use serde::Serialize;
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-/// What ends a helper whose client has stopped waiting. Picoprocesses block it, so none dies of it.
-pub const WITHDRAWN: i32 = libc::SIGIO;
+/// What ends a helper whose client has stopped waiting.
+const WITHDRAWN: i32 = libc::SIGIO;
+/// The most calls that wait at a time. Each is a process of the host's, which a guest could else have without end.
+const MAX_HELPERS: usize = 256;
 
 /// A call about one file that may wait for long.
 type Slow = Box<dyn FnOnce(&OwnedFd) -> Result<Reply>>;
@@ -40,18 +44,33 @@ impl Reply {
     }
 }
 
-/// Answers, and hangs up once the monitor holds none of the answer's descriptors.
-pub fn send(client: OwnedFd, reply: Result<Reply>) {
-    let sent = reply.and_then(|reply| match reply {
-        Reply::Now { value, payload, fds } => channel::send(&client, [&value.to_ne_bytes(), &payload], &fds).map(drop),
-        Reply::Later(file, call) => {
-            // A helper can't get there by itself: only the monitor may search the monitor's working directory.
-            let proc = locate(CWD, super::children::PROC)?;
-            os::fork(libc::SIGCHLD as u32, || help(&client, &proc, file, call)).map(drop)
+/// The helpers that haven't been reaped.
+#[derive(Default)]
+pub struct Helpers(BTreeSet<RawPid>);
+
+impl Helpers {
+    /// Answers, and hangs up once the monitor holds none of the answer's descriptors.
+    pub fn send(&mut self, client: OwnedFd, reply: Result<Reply>) {
+        let sent = reply.and_then(|reply| match reply {
+            Reply::Now { value, payload, fds } => {
+                channel::send(&client, [&value.to_ne_bytes(), &payload], &fds).map(drop)
+            }
+            Reply::Later(..) if self.0.len() >= MAX_HELPERS => Err(Errno::NFILE),
+            Reply::Later(file, call) => {
+                // A helper can't get there by itself: only the monitor may search the monitor's working directory.
+                let proc = locate(CWD, super::children::PROC)?;
+                self.0.insert(os::fork(libc::SIGCHLD as u32, || help(&client, &proc, file, call))?.id.as_raw_pid());
+                Ok(())
+            }
+        });
+        if let Err(error) = sent {
+            let _ = channel::send(&client, [&i64::from(-error.raw_os_error()).to_ne_bytes()], channel::NO_FDS);
         }
-    });
-    if let Err(error) = sent {
-        let _ = channel::send(&client, [&i64::from(-error.raw_os_error()).to_ne_bytes()], channel::NO_FDS);
+    }
+
+    /// Says whether `child` was one.
+    pub fn forget(&mut self, child: Pid) -> bool {
+        self.0.remove(&child.as_raw_pid())
     }
 }
 
@@ -71,7 +90,7 @@ fn help(client: &OwnedFd, proc: &OwnedFd, file: OwnedFd, call: Slow) {
         {
             let reply = prepared.and_then(|()| call(&file));
             drop(file);
-            send(client, reply);
+            Helpers::default().send(client, reply);
         }
     })
 }

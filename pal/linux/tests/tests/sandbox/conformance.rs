@@ -31,3 +31,11 @@ fn linux_basic() {
 fn without_namespaces() {
     conforms(world::NO_NAMESPACES);
 }
+
+#[test]
+fn with_an_old_landlock() {
+    for landlock in ["1", "2", "4", "6"] {
+        conforms(Route { landlock, ..world::NO_NAMESPACES });
+    }
+    conforms(Route { landlock: "1", ..world::LINUX });
+}

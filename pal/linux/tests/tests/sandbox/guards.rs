@@ -13,7 +13,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 /// Runs `check` under each guard. `test` adds to the command, runs it, and looks at the world afterwards.
-fn under_each_guard(check: &str, test: impl Fn(&World, &mut Command)) {
+pub fn under_each_guard(check: &str, test: impl Fn(&World, &mut Command)) {
     for route in GUARDS {
         let world = World::new();
         let fingerprint = || {
@@ -31,16 +31,6 @@ fn under_each_guard(check: &str, test: impl Fn(&World, &mut Command)) {
 fn the_filter_refuses_unlisted_calls_and_arguments() {
     under_each_guard("filter::unlisted_calls", |_, command| passes(command));
     under_each_guard("filter::narrowed_arguments", |_, command| passes(command));
-}
-
-#[test]
-fn nothing_is_sent_to_an_address() {
-    under_each_guard("filter::addresses", |world, command| {
-        let listener = UnixDatagram::bind(world.path("data/socket")).unwrap();
-        passes(command.arg(world.path("data/socket")).stdin(OwnedFd::from(UnixDatagram::unbound().unwrap())));
-        listener.set_nonblocking(true).unwrap();
-        assert_eq!(listener.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
-    });
 }
 
 #[test]
@@ -78,16 +68,6 @@ fn files_outside_stay_outside() {
 #[test]
 fn a_read_only_mount_never_changes() {
     under_each_guard("paths::read_only", |_, command| passes(command));
-}
-
-#[test]
-fn no_set_id_bit_reaches_the_host() {
-    under_each_guard("paths::set_id_bits", |world, command| {
-        passes(command);
-        for name in ["data/changed", "data/made", "data/opened"] {
-            assert_eq!(fs::metadata(world.path(name)).unwrap().mode() & 0o7777, 0o755);
-        }
-    });
 }
 
 #[test]
@@ -132,8 +112,7 @@ fn other_processes_are_out_of_reach() {
 }
 
 #[test]
-fn the_monitor_survives_bad_requests() {
-    under_each_guard("requests::garbage", |_, command| passes(command));
+fn a_guest_that_hangs_up_still_ends_in_order() {
     under_each_guard("requests::silence", |_, command| passes(command));
 }
 
@@ -215,13 +194,20 @@ fn mounts_cover_a_root_that_is_the_hosts() {
 
 #[test]
 fn root_files_are_hidden_where_that_is_promised() {
-    let world = World::new();
-    if !linux_sandbox::hides_root_files(&world.path("fixed")) {
-        return eprintln!("skipped: this takes root, and ID-mapped mounts");
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: this takes root");
     }
-    fs::write(world.path("fixed/private"), "secret").unwrap();
-    fs::set_permissions(world.path("fixed/private"), Permissions::from_mode(0o640)).unwrap();
-    passes(world.command(world::LINUX, "mounts::root_files").arg(world.mount("public", "/public", "fixed")));
+    let world = World::new();
+    fs::create_dir_all(world.path("public/closed")).unwrap();
+    for (name, mode) in [("greeting", 0o644), ("private", 0o640), ("closed/inner", 0o644)] {
+        fs::write(world.path("public").join(name), "secret").unwrap();
+        fs::set_permissions(world.path("public").join(name), Permissions::from_mode(mode)).unwrap();
+    }
+    fs::set_permissions(world.path("public/closed"), Permissions::from_mode(0o750)).unwrap();
+    let can_map_ids = linux_sandbox::hides_root_files(&world.path("public"));
+    for route in [world::NO_NAMESPACES].into_iter().chain(can_map_ids.then_some(world::LINUX)) {
+        passes(world.command(route, "mounts::root_files").arg(world.mount("public", "/public", "public")));
+    }
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn a_reported_signal_is_the_ending() {
 #[test]
 fn whoever_ends_first_nothing_is_left() {
     for route in [LINUX, NO_NAMESPACES] {
-        for victim in ["nobody", "launcher", "group", "monitor", "first"] {
+        for victim in ["nobody", "launcher", "group", "monitor", "first", "launcher of a stopped monitor"] {
             let world = World::new();
             let mut launcher = Running::start(&mut world.command(route, "lifecycle::linger"));
             assert_eq!(launcher.line(), "ready");
@@ -97,6 +97,11 @@ fn whoever_ends_first_nothing_is_left() {
             }
             let expected = match victim {
                 "launcher" => kill_process(launcher.id(), Signal::KILL).map(|()| None),
+                "launcher of a stopped monitor" => {
+                    kill_process(monitor, Signal::STOP).unwrap();
+                    assert!(eventually(|| status(monitor, "State").starts_with('T')));
+                    kill_process(launcher.id(), Signal::KILL).map(|()| None)
+                }
                 "group" => kill_process_group(launcher.id(), Signal::KILL).map(|()| None),
                 "monitor" => kill_process(monitor, Signal::KILL).map(|()| Some(128 + 9)),
                 "first" => kill_process(guests[0], Signal::KILL).map(|()| Some(128 + 9)),
@@ -108,6 +113,21 @@ fn whoever_ends_first_nothing_is_left() {
             assert!(eventually(|| guests.iter().chain([&monitor]).all(has_ended)), "{route:?} {victim}");
             assert_eq!(names(world.path("tmp")), [""; 0], "{route:?} {victim}");
         }
+    }
+}
+
+#[test]
+fn no_sandbox_runs_on_without_its_warden() {
+    for route in [LINUX, NO_NAMESPACES] {
+        let world = World::new();
+        let mut launcher = Running::start(world.command(route, "lifecycle::linger").arg("limit:processes=9"));
+        assert_eq!(launcher.line(), "ready");
+        let [warden, monitor] = children(launcher.id())[..] else { panic!("there are other children") };
+        let guests = children(monitor);
+        kill_process(warden, Signal::KILL).unwrap();
+        assert!(eventually(|| guests.iter().all(has_ended)));
+        let (code, log) = launcher.finish();
+        assert!(code == Some(125) && log.contains("holds the limits was killed"), "{log}");
     }
 }
 

@@ -3,4 +3,6 @@
 mod conformance;
 mod guards;
 mod lifecycle;
+mod seeded;
+mod siege;
 mod world;

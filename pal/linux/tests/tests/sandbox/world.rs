@@ -16,11 +16,13 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 pub struct Route {
     pub host: &'static str,
     pub disabled: &'static str,
+    /// The newest ABI to use, if not the host's.
+    pub landlock: &'static str,
 }
 
-pub const LINUX: Route = Route { host: "linux", disabled: "" };
-pub const BASIC: Route = Route { host: "linux-basic", disabled: "" };
-pub const NO_NAMESPACES: Route = Route { host: "linux", disabled: "namespaces" };
+pub const LINUX: Route = Route { host: "linux", disabled: "", landlock: "" };
+pub const BASIC: Route = Route { host: "linux-basic", ..LINUX };
+pub const NO_NAMESPACES: Route = Route { disabled: "namespaces", ..LINUX };
 
 /// The mounts that the conformance suite asks for, and beside them a file `secret` that is in none.
 pub struct World(TempDir);
@@ -57,7 +59,10 @@ impl World {
         let mut command = Command::new(env!("CARGO_BIN_EXE_run-image"));
         command.args([route.host, check, &self.mount("rw", "/data", "data"), &self.mount("ro", "/fixed", "fixed")]);
         command.args(["link:/link:fixed", "proc:/proc", "private:/tmp"]);
-        command.env("GRAPHENE_DISABLE", route.disabled).env("TMPDIR", self.path("tmp"));
+        command
+            .env("GRAPHENE_DISABLE", route.disabled)
+            .env("GRAPHENE_LANDLOCK_ABI", route.landlock)
+            .env("TMPDIR", self.path("tmp"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -113,12 +118,8 @@ impl Drop for Running {
 }
 
 /// Each way in which a sandbox can be guarded. Every one must hold alone.
-pub const GUARDS: [Route; 4] = [
-    LINUX,
-    NO_NAMESPACES,
-    Route { host: "linux", disabled: "landlock" },
-    Route { host: "linux", disabled: "namespaces,landlock" },
-];
+pub const GUARDS: [Route; 4] =
+    [LINUX, NO_NAMESPACES, Route { disabled: "landlock", ..LINUX }, Route { disabled: "namespaces,landlock", ..LINUX }];
 
 /// Runs a check that must pass.
 #[track_caller]

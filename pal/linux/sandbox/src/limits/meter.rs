@@ -1,0 +1,69 @@
+//! The monitor's side of the limits: it joins the cgroup, and tells the warden of the files that are to be counted.
+
+use super::Limits;
+use crate::channel;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{self, CWD, Mode, OFlags};
+use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+/// What the descriptor in a message to the warden is. The message is this one byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Note {
+    /// Where `clone` calls are held.
+    Listener,
+    /// The tmpfs of a sandbox's private directories.
+    Store,
+    /// A file of any kind in a private directory on the host.
+    PrivateFile,
+    Memfd,
+}
+
+pub struct Meter {
+    pub(super) limits: Limits,
+    /// It hangs up when the sandbox must end.
+    pub(super) warden: OwnedFd,
+    /// Where a process writes to join the cgroup, if there is one.
+    pub(super) cgroup: Option<OwnedFd>,
+}
+
+impl Meter {
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self { limits: self.limits, warden: fcntl_dupfd_cloexec(&self.warden, 0)?, cgroup: None })
+    }
+
+    pub fn join_cgroup(&self) -> Result<()> {
+        self.cgroup.iter().try_for_each(|door| rustix::io::write(door, b"0").map(drop))
+    }
+
+    /// Whether the warden adds up memory itself, and so must know of all that is shared.
+    pub fn watches_memory(&self, has_namespaces: bool) -> bool {
+        self.limits.memory.is_some() && !(self.cgroup.is_some() && has_namespaces)
+    }
+
+    pub fn note(&self, note: Note, fd: BorrowedFd<'_>) -> Result<()> {
+        let bytes = postcard::to_allocvec(&note).map_err(|_| Errno::INVAL)?;
+        loop {
+            match channel::send(&self.warden, [&bytes], &[fd]) {
+                // The warden waits for nothing that a guest can hold up.
+                Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&self.warden, PollFlags::OUT)], None),
+                result => return result.map(drop),
+            }
+        }
+    }
+
+    /// From the monitor's working directory. The warden gets no share in the guest's offset or locks.
+    pub fn note_file(&self, note: Note, file: &OwnedFd) -> Result<()> {
+        if fs::fcntl_getfl(file)?.contains(OFlags::PATH) {
+            return self.note(note, file.as_fd());
+        }
+        let place = fs::openat(CWD, file.as_raw_fd().to_string(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        self.note(note, place.as_fd())
+    }
+}
+
+impl AsFd for Meter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.warden.as_fd()
+    }
+}
