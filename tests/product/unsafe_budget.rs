@@ -5,6 +5,7 @@ use std::path::Path;
 
 /// The most uses in each directory or file. No other place has any.
 const BUDGETS: &[(&str, usize)] = &[
+    ("benches/image", 6),
     ("libos/src/cpu", 17),
     ("libos/src/guest", 8),
     ("libos/src/host", 19),

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// A sandbox to run.
+#[derive(Default)]
 pub struct Plan {
     /// What the libOS is told. Its mounts are also the policy that the kernel enforces.
     pub config: Config,
