@@ -88,6 +88,7 @@ fn a_stream_that_the_program_closes_ends_for_its_reader() {
 
 #[test]
 fn the_callers_umask_limits_and_signal_state_are_inherited() {
+    assert_as_native("$run bash -c 'ulimit -f 1; trap : XFSZ; printf %2000s' >out 2>/dev/null; echo $?; wc -c <out");
     assert_as_native("umask 027; ulimit -S -n 99 -s 4096; $run bash -c 'umask; ulimit -Sn; ulimit -Ss'");
     assert_as_native("env --ignore-signal=HUP --block-signal=USR1 $run env --list-signal-handling true 2>&1");
 }

@@ -2,6 +2,7 @@
 
 mod kinds;
 mod nature;
+pub mod size_limit;
 mod status;
 mod table;
 mod watch;

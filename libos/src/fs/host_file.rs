@@ -5,18 +5,15 @@ use super::host_node::{HostNode, Regime, Stream, itself, locate, metadata_of_str
 use super::listing::Listing;
 use super::{Location, ownership};
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{Backing, BusyKind, File, FileOps, Io, Nature, OpenFlags};
+use crate::file::{Backing, BusyKind, File, FileOps, Io, Nature, OpenFlags, size_limit};
 use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
 use crate::io;
 use crate::ipc::cell::Cell;
-use crate::signal::Signal;
-use crate::task::{Task, UNLIMITED};
+use crate::task::Task;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use linux_raw_sys::general::RLIMIT_FSIZE;
 use linux_raw_sys::ioctl::FIONREAD;
 use once_cell::race::OnceBox;
 use pal_abi::{Access, Capabilities, Change, FileKind, FileOpen, Flush, Handle, Metadata, Place, Position, Resize};
@@ -104,12 +101,6 @@ pub(super) fn fifo(end: Handle, place: impl FnOnce(Stream) -> Location) -> Resul
     Ok(Nature { ops: io::fifo(end), location })
 }
 
-/// Refuses to take a file past `RLIMIT_FSIZE`.
-fn exceeded(task: &Task) -> Errno {
-    task.raise(Signal::SIGXFSZ);
-    Errno::EFBIG
-}
-
 #[inline(always)]
 fn read_at(stream: &Handle, position: Position, buffers: &[Sink<'_>]) -> Result<usize> {
     Ok(pal().stream_read(stream, &Transfer { position, ..Transfer::next(TransferFlags::empty()) }, buffers.into())?)
@@ -160,19 +151,6 @@ impl HostFile {
             (_, position) => write_at(stream, position, buffers),
         }
     }
-
-    #[cold]
-    fn write_up_to(&self, limit: u64, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
-        let offset = match io.position {
-            _ if io.file.flags().contains(OpenFlags::O_APPEND) => self.length()?,
-            Position::At(offset) => offset,
-            Position::Next => self.seek(io.task, Whence::Current, 0)?,
-        };
-        if offset >= limit && buffers.total() > 0 {
-            return Err(exceeded(io.task));
-        }
-        self.write_all_of(io, &buffers.part(0, limit.saturating_sub(offset) as usize).collect::<Vec<_>>())
-    }
 }
 
 impl FileOps for HostFile {
@@ -195,10 +173,10 @@ impl FileOps for HostFile {
             ownership::drop_set_id(io.task, self.stream()?)?;
             self.was_written.store(true, Relaxed);
         }
-        match io.task.process.limits.soft(RLIMIT_FSIZE) {
-            UNLIMITED => self.write_all_of(io, buffers),
-            limit => self.write_up_to(limit, io, buffers),
+        if size_limit::applies(io.task) {
+            return self.write_all_of(io, &size_limit::allowed_part(io, buffers, || self.length())?);
         }
+        self.write_all_of(io, buffers)
     }
 
     fn seek(&self, task: &Task, whence: Whence, offset: i64) -> Result<u64> {
@@ -236,14 +214,7 @@ impl FileOps for HostFile {
     }
 
     fn resize(&self, task: &Task, change: Resize) -> Result<()> {
-        let new_length = match change {
-            Resize::To(length) => length,
-            Resize::Allocate(extent) => extent.offset.saturating_add(extent.len),
-            _ => 0,
-        };
-        if new_length > task.process.limits.soft(RLIMIT_FSIZE) && new_length > self.length()? {
-            return Err(exceeded(task));
-        }
+        size_limit::check_resize(task, change, || self.length())?;
         pal().stream_set_length(self.stream()?, &change)?;
         ownership::drop_set_id(task, self.stream()?)
     }

@@ -42,6 +42,28 @@ pub fn write(task: &Task, file: &File, position: Position, buffers: &[Source<'_>
     outcome
 }
 
+/// Moves bytes until there are `target`. Once some have moved, an error only ends the transfer.
+#[cold]
+pub fn complete(
+    task: &Task,
+    mut done: usize,
+    target: usize,
+    mut step: impl FnMut(usize) -> Result<usize>,
+) -> Result<usize> {
+    while done < target {
+        match step(done) {
+            Ok(len @ 1..) => done += len,
+            // Only a signal handler may cut the guest's transfer short.
+            Err(errno) if errno.is_restart() => {
+                task.restart.progress.set(done);
+                return Err(errno);
+            }
+            _ => break,
+        }
+    }
+    Ok(done)
+}
+
 /// For a call that writes as one step of several, and so can't be resumed within it: an interrupt that comes after
 /// some bytes have gone makes a short write.
 pub fn without_resuming(task: &Task, outcome: Result<usize>) -> Result<usize> {

@@ -3,7 +3,7 @@
 use super::pipe::ATOMIC_WRITE;
 use super::terminal::HostTerminal;
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{Backing, BusyKind, Descriptor, Fd, File, FileOps, Io, OpenFlags, Pollable};
+use crate::file::{Backing, BusyKind, Descriptor, Fd, File, FileOps, Io, OpenFlags, Pollable, size_limit};
 use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
 use crate::net::{self, SocketFile};
@@ -50,23 +50,16 @@ pub(super) fn write_host(stream: &Handle, io: Io<'_>, buffers: &[Source<'_>]) ->
 
 /// Any interrupt cuts the host's write short, but only a signal handler may cut the guest's.
 #[cold]
-fn write_rest(stream: &Handle, task: &Task, buffers: &[Source<'_>], mut done: usize) -> Result<usize> {
-    while done < buffers.total() {
+fn write_rest(stream: &Handle, task: &Task, buffers: &[Source<'_>], done: usize) -> Result<usize> {
+    super::complete(task, done, buffers.total(), |done| {
         let rest: Vec<_> = buffers.part(done, usize::MAX).collect();
-        match task.wait_in_host(|| pal().stream_write(stream, &transfer(Position::Next), rest.as_slice().into())) {
-            Ok(more @ 1..) => done += more,
-            Err(errno) if errno.is_restart() => {
-                task.restart.progress.set(done);
-                return Err(errno);
-            }
-            Err(Errno::EPIPE) => {
-                task.raise(Signal::SIGPIPE);
-                break;
-            }
-            _ => break,
+        let outcome =
+            task.wait_in_host(|| pal().stream_write(stream, &transfer(Position::Next), rest.as_slice().into()));
+        if outcome == Err(Errno::EPIPE) {
+            task.raise(Signal::SIGPIPE);
         }
-    }
-    Ok(done)
+        outcome
+    })
 }
 
 fn host_metadata(stream: &Handle) -> Result<Metadata> {
@@ -93,6 +86,10 @@ impl Stream {
 
     pub(super) fn reopened(&self) -> Result<Self> {
         Ok(Self { handle: host::open(&Uri::Same(&self.handle))?, kind: self.kind, is_reopened: true })
+    }
+
+    fn length(&self) -> Result<u64> {
+        Ok(host_metadata(&self.handle)?.size)
     }
 
     /// Makes a transfer block as the file's own flags say, whatever the host's mode is.
@@ -128,6 +125,10 @@ impl FileOps for Stream {
 
     #[inline(always)]
     fn write(&self, io: Io<'_>, buffers: &[Source<'_>]) -> Result<usize> {
+        if self.kind == FileKind::Regular && size_limit::applies(io.task) {
+            let allowed = size_limit::allowed_part(io, buffers, || self.length())?;
+            return write_host(&self.handle, io, &allowed);
+        }
         if !self.is_reopened {
             return write_host(&self.handle, io, buffers);
         }
@@ -173,8 +174,9 @@ impl FileOps for Stream {
         Ok(pal().stream_flush(&self.handle, depth)?)
     }
 
-    fn resize(&self, _task: &Task, change: Resize) -> Result<()> {
+    fn resize(&self, task: &Task, change: Resize) -> Result<()> {
         ensure!(self.kind == FileKind::Regular, EINVAL);
+        size_limit::check_resize(task, change, || self.length())?;
         Ok(pal().stream_set_length(&self.handle, &change)?)
     }
 

@@ -85,25 +85,3 @@ impl<'a> Blocking<'a> {
         }
     }
 }
-
-/// Moves bytes until there are `target`. Once some have moved, an error only ends the transfer.
-#[cold]
-pub fn complete(
-    task: &Task,
-    mut done: usize,
-    target: usize,
-    mut step: impl FnMut(usize) -> Result<usize>,
-) -> Result<usize> {
-    while done < target {
-        match step(done) {
-            Ok(len @ 1..) => done += len,
-            // Only a signal handler may cut the guest's transfer short.
-            Err(errno) if errno.is_restart() => {
-                task.restart.progress.set(done);
-                return Err(errno);
-            }
-            _ => break,
-        }
-    }
-    Ok(done)
-}

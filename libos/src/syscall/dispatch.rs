@@ -1,15 +1,13 @@
 //! From the guest's registers to a handler, and back.
 
-use super::io::{epoll, transfer};
 use super::stats::{self, Entry};
-use super::{Argument, REFUSED, TABLE, trace};
+use super::table::busiest;
+use super::{REFUSED, TABLE, trace};
 use crate::cpu::{SYSCALL_LEN, Stop};
 use crate::errno::{Errno, Result};
-use crate::file::Fd;
 use crate::host;
 use crate::task::Task;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use linux_raw_sys::general as linux;
 use pal_abi::Capabilities;
 
 /// Whether `--trace` or `--stats` is on. One flag keeps both off the fast path.
@@ -56,25 +54,9 @@ fn observe(task: &mut Task, entry: Option<Entry>) -> Result<usize> {
 /// A call from a rewritten site, or from the patched glibc.
 #[inline(always)]
 pub fn from_jump(task: &mut Task, stop: Stop) {
-    // The host's kernel leaves the return predictor cold, so each frame that is open across a host call costs a
-    // misprediction. The busiest calls are inlined into the loop.
-    let [fd, buffer, len, last, ..] = task.cpu.arguments();
-    let outcome = match number(task) as u32 {
-        _ if is_observed() => {
-            observe(task, Some(if stop == Stop::Patched { Entry::Patched } else { Entry::Rewritten }))
-        }
-        linux::__NR_read => transfer::read(task, Fd::decode(fd), Argument::decode(buffer), len as usize),
-        linux::__NR_write => transfer::write(task, Fd::decode(fd), Argument::decode(buffer), len as usize),
-        linux::__NR_pread64 => {
-            transfer::pread64(task, Fd::decode(fd), Argument::decode(buffer), len as usize, last as i64)
-        }
-        linux::__NR_pwrite64 => {
-            transfer::pwrite64(task, Fd::decode(fd), Argument::decode(buffer), len as usize, last as i64)
-        }
-        linux::__NR_epoll_wait => {
-            epoll::epoll_wait(task, Fd::decode(fd), Argument::decode(buffer), len as i32, last as i32)
-        }
-        _ => handle(task),
+    let outcome = match is_observed() {
+        true => observe(task, Some(if stop == Stop::Patched { Entry::Patched } else { Entry::Rewritten })),
+        false => busiest::serve(task, number(task), handle),
     };
     task.complete_call(outcome);
 }

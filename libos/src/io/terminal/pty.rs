@@ -189,21 +189,16 @@ impl FileOps for Pty {
         if !self.is_master {
             jobs::check_write(self, io.task)?;
         }
-        let mut done = io.task.restart.progress.take();
-        while done < buffers.total() {
+        let give = |done: usize| {
             let mut bytes = vec![0; (buffers.total() - done).min(MAX_TRANSFER)];
-            let give =
-                |bytes: &[u8]| retry(io, Deadline::NEVER, || self.perform::<u32>(io.task, Op::Write(bytes.into())));
-            match buffers.gather(done, &mut bytes).and_then(|_| give(&bytes)) {
-                Ok(more) => done += more as usize,
-                Err(errno) if done == 0 || errno.is_restart() => {
-                    io.task.restart.progress.set(done);
-                    return Err(errno);
-                }
-                Err(_) => break,
-            }
-        }
-        Ok(done)
+            buffers.gather(done, &mut bytes)?;
+            Ok(retry(io, Deadline::NEVER, || self.perform::<u32>(io.task, Op::Write(bytes.clone())))? as usize)
+        };
+        let done = match io.task.restart.progress.take() {
+            0 if buffers.total() > 0 => give(0)?,
+            done => done,
+        };
+        crate::io::complete(io.task, done, buffers.total(), give)
     }
 
     fn metadata(&self, task: &Task, file: &File) -> Result<Metadata> {

@@ -4,10 +4,6 @@ use super::Call;
 use crate::syscall::io::*;
 
 pub const CALLS: &[Call] = calls![
-    transfer::read,
-    transfer::write,
-    transfer::pread64,
-    transfer::pwrite64,
     transfer::readv,
     transfer::writev,
     transfer::preadv,
@@ -46,7 +42,6 @@ pub const CALLS: &[Call] = calls![
     epoll::epoll_create,
     epoll::epoll_create1,
     epoll::epoll_ctl = "after a fork, changes to members that aren't the host's streams stay in one process",
-    epoll::epoll_wait,
     epoll::epoll_pwait,
     epoll::epoll_pwait2,
     splice::sendfile,

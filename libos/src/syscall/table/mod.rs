@@ -32,13 +32,14 @@ macro_rules! calls {
     };
 }
 
+pub(super) mod busiest;
 mod files;
 mod io;
 mod ipc;
 mod net;
 mod tasks;
 
-const SECTIONS: &[&[Call]] = &[files::CALLS, io::CALLS, ipc::CALLS, net::CALLS, tasks::CALLS];
+const SECTIONS: &[&[Call]] = &[busiest::CALLS, files::CALLS, io::CALLS, ipc::CALLS, net::CALLS, tasks::CALLS];
 
 /// Absent calls that give `EPERM`, as they do in a container, since they would change or spy on the machine.
 pub const REFUSED: &[Sysno] = {
