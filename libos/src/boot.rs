@@ -49,8 +49,11 @@ pub fn boot(pal: &'static Pal, start: &'static Start) -> ! {
             host::end_picoprocess(126)
         }),
     };
+    let together = host::keep_together();
     world::join(&task.thread.carrier);
-    task::run(Box::new(task));
+    let task = Box::new(task);
+    drop(together);
+    task::run(task);
     host::end_thread()
 }
 
@@ -71,6 +74,8 @@ fn first_task() -> core::result::Result<Task, Report> {
         problem: StartProblem::BadDirectory(error.describe().into()),
         path: config.directory.clone(),
     };
+    let context = FsContext::new(config).map_err(bad_directory)?;
+    let together = host::keep_together();
     let limits = Limits::new(config.limits.map(|(soft, hard)| Limit { soft, hard }));
     let actions = Arc::new(Actions::ignoring(SignalSet(config.ignored_signals)));
     let process = Arc::new(Process::new(FIRST_PID, INIT, Arc::default(), limits, actions));
@@ -79,9 +84,10 @@ fn first_task() -> core::result::Result<Task, Report> {
     let mut member = Member::first(FIRST_PID, Profile::default(), host::now(Clock::Monotonic));
     member.set_platform(crate::ipc::platform());
     Membership::alone(member).take_up();
-    let mut task = Task::new(process, thread, Arc::default(), Arc::new(FsContext::new(config).map_err(bad_directory)?));
+    let mut task = Task::new(process, thread, Arc::default(), Arc::new(context));
     task.publish();
     io::open_standard_streams(&task);
+    drop(together);
     match fs::change_directory(&task, &config.directory) {
         Err(error) if !config.directory_is_optional => return Err(bad_directory(error)),
         _ => {}

@@ -32,6 +32,9 @@ pub enum Uri<'a> {
     Device(Device),
     /// A second handle to an open stream, sharing its cursor, mode and locks.
     Same(&'a Handle),
+    /// No stream, but the picoprocess of this sandbox that has this [identity](crate::Query::Identity) now. It is an
+    /// error if there is none. Needs [`Capabilities::COPY_ON_WRITE`](crate::Capabilities::COPY_ON_WRITE).
+    Process(u64),
 }
 
 /// What [`Host::stream_open`](crate::Host::stream_open) gives.

@@ -7,6 +7,7 @@
 
 #include <elf.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <linux/aio_abi.h>
 #include <linux/futex.h>
@@ -177,6 +178,17 @@ static void run_worker(long seed) {
     run_thread((void *)random_word());
 }
 
+static void show_tasks(void) {
+    glob_t found;
+    if (glob("/proc/[0-9]*/task/*/stat", 0, 0, &found)) return;
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        char line[60] = "doesn't answer";
+        FILE *file = fopen(found.gl_pathv[i], "r");
+        if (file) fgets(line, sizeof line, file), fclose(file);
+        fprintf(stderr, "%s: %s\n", found.gl_pathv[i], line);
+    }
+}
+
 // Gives what went wrong, if anything did. Orphans come here, so the last child is the last process.
 static const char *supervise(long seed) {
     pid_t worker = fork();
@@ -189,6 +201,7 @@ static const char *supervise(long seed) {
         if (ended == worker && status == SIGKILL) return "the worker's picoprocess was lost";
         if (ended == 0) usleep(10000), kill(-1, SIGCONT);
     }
+    show_tasks();
     return "a process hangs";
 }
 

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 /// The most bytes in one message.
 pub const MAX_FRAME: usize = 32 << 20;
-const MAX_HANDLES: usize = 2;
+/// The most handles with one.
+pub const MAX_HANDLES: usize = 16;
 const HEADER: usize = 5;
 /// An idle inbox keeps no bigger buffer than this.
 const IDLE_CAPACITY: usize = 4096;
@@ -24,7 +25,7 @@ pub struct Malformed;
 pub struct Packet<H> {
     /// What to write.
     pub bytes: Vec<u8>,
-    /// What to attach to the first byte: two handles at most.
+    /// What to attach to the first byte: [`MAX_HANDLES`] at most.
     pub handles: Vec<H>,
 }
 
@@ -62,11 +63,6 @@ impl<H> Outbox<H> {
             }
             _ => self.packets.push_back(packet),
         }
-    }
-
-    /// Empties it, and gives the handles of each packet that has any left.
-    pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Vec<H>> + use<H> {
-        core::mem::take(self).packets.into_iter().map(|packet| packet.handles)
     }
 
     /// Whether all is written.

@@ -62,6 +62,7 @@
 //! | --- | --- |
 //! | start the leader | move [`Member::take_leader`] to a new picoprocess, where the stream is [`LinkId::FIRST`] |
 //! | fork | [`Member::take_id`], [`Member::derive`], make a stream and a picoprocess, [`Member::announce`] |
+//! | fork with no handle to send | [`Member::deposit`] some streams first, and announce a [`LeadersEnd::Deposited`] |
 //! | vfork | [`Member::take_id`], [`Member::lodge`] |
 //! | execve | [`Member::exec`]; if others share the member, then [`Member::derive_moved`], [`Member::announce_move`] |
 //! | start and end a thread | [`Member::take_id`], [`Member::release_id`] |
@@ -85,6 +86,7 @@
 //! # fn try_write(_: Handle, _: &[u8], _: &[Handle]) -> Result<usize, ()> { Err(()) }
 //! # fn ring_doorbell(_: Option<Handle>) {}
 //! # fn kill(_: Option<Handle>) {}
+//! # fn open_process(_: u64) -> Option<Handle> { None }
 //! # fn identity(_: Handle) -> u64 { 1 }
 //!
 //! struct Peer { stream: Handle, process: Option<Handle>, outbox: Outbox<Handle> }
@@ -113,6 +115,7 @@
 //!                     leader.identify(link, identity(process));
 //!                     peers.get_mut(&link)?.process = Some(process);
 //!                 }
+//!                 Output::Identity { link, identity } => peers.get_mut(&link)?.process = open_process(identity),
 //!                 Output::Send { link, packet, ring } => {
 //!                     let peer = peers.get_mut(&link)?;
 //!                     peer.outbox.push(packet);
@@ -145,7 +148,7 @@ mod wire;
 
 pub use call::{Call, Event, FromReply, Question, Reply, Selection, Sender, Signal, Target, Terminal, Ticket};
 pub use errno::{Errno, Result};
-pub use frame::{MAX_FRAME, Malformed, Outbox, Packet};
+pub use frame::{MAX_FRAME, MAX_HANDLES, Malformed, Outbox, Packet};
 pub use leader::{Leader, LinkId, Output, TICK_NANOSECONDS};
-pub use member::{Birth, Member, WaitOptions, Which};
+pub use member::{Birth, LeadersEnd, Member, WaitOptions, Which};
 pub use record::{Credentials, INIT, PID_MAX, Pid, Pin, Profile, Record, State, TerminalId};

@@ -37,22 +37,34 @@ pub struct Edition {
     pub revision: u64,
 }
 
+/// Stands for the stream and the process of a new member.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Spare {
+    /// The stream's place in the last [`Up::Deposit`].
+    pub index: usize,
+    /// The host's name for the picoprocess.
+    pub identity: u64,
+}
+
 /// From a member to the leader.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Up {
-    /// `creator` made a process, having seen so many notices. With a stream and a process, it has its own member.
+    /// `creator` made a process, having seen so many notices. With a stream and a process, or a spare, it has
+    /// its own member.
     Born {
         creator: Pid,
         seen: u64,
         sibling: bool,
         record: Record,
         edition: Edition,
+        spare: Option<Spare>,
     },
-    /// A process has left for the member whose stream and process come along.
+    /// A process has left for the member whose stream and process come along, or that has a spare.
     Moved {
         pid: Pid,
         seen: u64,
         edition: Edition,
+        spare: Option<Spare>,
     },
     Updated {
         pid: Pid,
@@ -105,6 +117,8 @@ pub enum Up {
     Spoil(ObjectId),
     /// Ends a lease.
     Return(ObjectId, Object),
+    /// Streams for later children come along. They replace any that are left.
+    Deposit,
 }
 
 /// From the leader to a member.

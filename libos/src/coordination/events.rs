@@ -1,6 +1,6 @@
 //! What the doorbell may mean, and acting on the protocol's events.
 
-use super::{Membership, link_ends, news, with_member, with_membership};
+use super::{Membership, news, spares, with_member, with_membership};
 use crate::errno::{Errno, Result};
 use crate::signal::{self, Info, Signal};
 use crate::snapshot::Carried;
@@ -68,7 +68,7 @@ fn act_in_turn(_turn: &MutexGuard<'_, ()>) {
 
 /// Gives a process to the picoprocess `to`. What `save` makes of it has had every event that won't follow it there.
 pub fn hand_over<T>(pid: Pid, to: Carried, save: impl Fn() -> Result<T>) -> Result<(T, Membership)> {
-    let (own_end, leaders_end) = link_ends()?;
+    let (own_end, leaders_end) = spares::new_stream()?;
     let turn = TURN.lock();
     loop {
         act_in_turn(&turn);
@@ -79,7 +79,7 @@ pub fn hand_over<T>(pid: Pid, to: Carried, save: impl Fn() -> Result<T>) -> Resu
             Ok(moved.inspect(|_| own.member.announce_move(pid, leaders_end.clone(), to.clone())))
         });
         if let Some(member) = moved? {
-            return Ok((saved, Membership { stream: Some(own_end), ..Membership::alone(member) }));
+            return Ok((saved, Membership { stream: Some(own_end.into()), ..Membership::alone(member) }));
         }
     }
 }

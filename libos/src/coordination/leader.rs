@@ -10,7 +10,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use libos_protocol::{LinkId, Outbox, Output, TICK_NANOSECONDS};
 use pal_abi::{
-    Change, Clock, Deadline, Error, Handle, PipeKind, PipeName, Query, Readiness, StreamMode, Wait, WaitItem,
+    Change, Clock, Deadline, Error, Handle, PipeKind, PipeName, Query, Readiness, StreamMode, Uri, Wait, WaitItem,
 };
 
 type Leader = libos_protocol::Leader<Carried>;
@@ -36,10 +36,39 @@ pub(super) fn start(server: Handle, lone: Option<(&Leader, Handle)>) -> Result<(
 struct Peer {
     stream: Carried,
     process: Option<Carried>,
+    /// The name of a process that hasn't been needed yet. Most never are.
+    identity: Option<u64>,
     outbox: Outbox<Carried>,
     /// Whether its doorbell is to ring once the outbox has been written.
     must_ring: bool,
     awaits_room: bool,
+}
+
+impl Peer {
+    fn process(&mut self) -> Option<&Carried> {
+        if let Some(process) = self.identity.and_then(|identity| host::open(&Uri::Process(identity)).ok()) {
+            // The stream ends before the name can pass to another.
+            let ended = pal().stream_get_event(&self.stream, Readiness::HANG_UP).ok()?;
+            self.process = (!wait_for(&ended, Deadline::NOW)).then(|| process.into());
+            self.identity = self.identity.filter(|_| self.process.is_none());
+        }
+        self.process.as_ref()
+    }
+
+    /// A picoprocess that is killed loses its stream a moment before its other handles, and its parent must find its
+    /// pipes closed and its locks free. One that has only wrecked its stream isn't waited for long.
+    fn await_end(&self) {
+        let opened = self.identity.and_then(|identity| host::open(&Uri::Process(identity)).ok());
+        if let Some(process) = self.process.as_deref().or(opened.as_ref()) {
+            wait_for(process, Deadline::monotonic(host::now(Clock::Monotonic) + TICK_NANOSECONDS));
+        }
+    }
+}
+
+/// Gives whether the object was ready in time.
+fn wait_for(object: &Handle, deadline: Deadline) -> bool {
+    let wait = Wait { deadline, interruptible: false };
+    pal().objects_wait_any([WaitItem::new(object)].as_mut_slice().into(), &wait).is_ok()
 }
 
 struct Driver {
@@ -81,14 +110,6 @@ pub fn serve(mut input: Restorer) -> Result<()> {
     }
 }
 
-/// A picoprocess that is killed loses its stream a moment before its other handles, and its parent must find its
-/// pipes closed and its locks free. One that has only wrecked its stream isn't waited for long.
-fn await_end(process: &Handle) {
-    let deadline = Deadline::monotonic(host::now(Clock::Monotonic) + TICK_NANOSECONDS);
-    let _ = pal()
-        .objects_wait_any([WaitItem::new(process)].as_mut_slice().into(), &Wait { deadline, interruptible: false });
-}
-
 impl Driver {
     /// Ticks if that is due, and gives the time of the next.
     fn tick(&mut self) -> Deadline {
@@ -105,7 +126,7 @@ impl Driver {
     }
 
     fn kill_if_doomed(&mut self, link: LinkId) {
-        if let Some(process) = self.doomed.remove(&link).and_then(|_| self.peers.get(&link)?.process.as_ref()) {
+        if let Some(process) = self.doomed.remove(&link).and_then(|_| self.peers.get_mut(&link)?.process()) {
             let _ = host::change(process, &Change::Kill);
         }
     }
@@ -122,7 +143,14 @@ impl Driver {
         if self.poller.watch(link.0, &stream, Readiness::READ).is_err() {
             return self.leader.disconnected(link);
         }
-        let peer = Peer { stream, process: None, outbox: Outbox::default(), must_ring: false, awaits_room: false };
+        let peer = Peer {
+            stream,
+            process: None,
+            identity: None,
+            outbox: Outbox::default(),
+            must_ring: false,
+            awaits_room: false,
+        };
         self.peers.insert(link, peer);
     }
 
@@ -132,7 +160,9 @@ impl Driver {
         }
         let Some(peer) = self.peers.get(&link).filter(|_| readiness != Readiness::WRITE) else { return };
         if read_some(&peer.stream, |bytes, handles| self.leader.receive(link, bytes, handles)).is_err() {
-            peer.process.iter().filter(|_| self.leader.is_inhabited(link)).for_each(|process| await_end(process));
+            if self.leader.is_inhabited(link) {
+                peer.await_end();
+            }
             self.leader.disconnected(link);
         }
         self.carry_out_all();
@@ -161,6 +191,7 @@ impl Driver {
                 self.peers.get_mut(&link)?.process = Some(process);
                 self.flush(link);
             }
+            Output::Identity { link, identity } => self.peers.get_mut(&link)?.identity = Some(identity),
             Output::Send { link, packet, ring } => {
                 let peer = self.peers.get_mut(&link)?;
                 peer.outbox.push(packet);
@@ -182,7 +213,9 @@ impl Driver {
         let written = peer.outbox.flush(|bytes, handles| stream::try_write(&peer.stream, bytes, handles));
         let awaits_room = written == Err(Error::WouldBlock);
         // News that rings no doorbell must not pile up here for a member that never asks anything.
-        if let Some(process) = peer.process.as_ref().filter(|_| peer.must_ring || awaits_room) {
+        if (peer.must_ring || awaits_room)
+            && let Some(process) = peer.process()
+        {
             let _ = pal().thread_interrupt(process);
             peer.must_ring = awaits_room;
         }

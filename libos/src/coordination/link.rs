@@ -4,6 +4,7 @@ use super::{Membership, leader};
 use crate::errno::{Errno, Result};
 use crate::host::{self, pal};
 use crate::snapshot::{Carried, stream};
+use libos_protocol::MAX_HANDLES;
 use pal_abi::{Error, Handle, PipeKind, Transfer, TransferFlags, Uri};
 
 /// After this many milliseconds without a leader, the picoprocess gives up.
@@ -14,7 +15,7 @@ pub(super) fn read_some(
     stream: &Handle,
     take: impl FnOnce(&[u8], &mut dyn Iterator<Item = Carried>),
 ) -> pal_abi::Result<bool> {
-    let (mut bytes, mut handles) = ([0; 4096], [Handle::NONE, Handle::NONE]);
+    let (mut bytes, mut handles) = ([0; 4096], [Handle::NONE; MAX_HANDLES]);
     let how = Transfer::next(TransferFlags::NO_WAIT);
     let buffers = [bytes.as_mut_slice().into()];
     let got = match pal().rpc_recv_handle(stream, &how, buffers.as_slice().into(), handles.as_mut_slice().into()) {
@@ -76,7 +77,7 @@ impl Membership {
     }
 
     fn rejoin(&mut self) {
-        self.stream = None;
+        (self.stream, self.spares) = Default::default();
         let link = (0..REJOIN_ATTEMPTS).find_map(|_| connect_or_elect().inspect_err(|_| host::pause()).ok());
         self.stream = Some(link.expect("the sandbox has no leader, and none could be started").into());
         for child in self.member.rejoin(Carried::ThisProcess) {

@@ -7,11 +7,12 @@ mod events;
 pub mod leader;
 mod link;
 mod poller;
+mod spares;
 
 pub use events::{Topic, act_on_events, answer_doorbell, hand_over};
 
 use crate::errno::{Errno, Result};
-use crate::host::pal;
+use crate::host::{self, pal};
 use crate::snapshot::{Carried, Restorer, Save, Saver};
 use crate::sync::Mutex;
 use crate::task::{Pid, Task, WaitQueue};
@@ -20,7 +21,8 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use libos_protocol::{Call, Event, FromReply, Record, Ticket};
 use once_cell::race::OnceBox;
-use pal_abi::{Deadline, PipeKind, Readiness, Uri, WaitItem};
+use pal_abi::{Deadline, Readiness, WaitItem};
+use spares::{FarEnd, Spares};
 
 pub type Member = libos_protocol::Member<Carried>;
 
@@ -29,9 +31,10 @@ pub struct Membership {
     /// To the leader; `None` while that runs inside the member.
     stream: Option<Carried>,
     events: VecDeque<Event>,
+    spares: Spares,
 }
 
-static MEMBERSHIP: Mutex<Option<Membership>> = Mutex::new(None);
+static MEMBERSHIP: Mutex<Option<Box<Membership>>> = Mutex::new(None);
 
 /// Notified when a reply or a batch of IDs has come, and when the stream has changed.
 fn news() -> &'static WaitQueue {
@@ -41,12 +44,12 @@ fn news() -> &'static WaitQueue {
 
 impl Membership {
     pub fn alone(member: Member) -> Self {
-        Self { member, stream: None, events: VecDeque::new() }
+        Self { member, stream: None, events: VecDeque::new(), spares: Spares::default() }
     }
 
     /// Makes it this picoprocess's.
     pub fn take_up(self) {
-        let old = MEMBERSHIP.lock().replace(self);
+        let old = MEMBERSHIP.lock().replace(Box::new(self));
         drop(old);
     }
 }
@@ -66,6 +69,7 @@ impl Save for Membership {
 fn with_membership<T>(body: impl FnOnce(&mut Membership) -> T) -> (T, bool) {
     let mut guard = MEMBERSHIP.lock();
     let membership = guard.as_mut().expect("the leader's picoprocess has no member");
+    let _together = host::keep_together();
     let value = body(membership);
     membership.settle();
     (value, !membership.events.is_empty())
@@ -94,25 +98,24 @@ pub fn describe(task: &Task, id: i32) -> Result<Record> {
 }
 
 /// Makes the membership of a new picoprocess, and gives the leader's end of its stream. PID 1 starts on first need.
-pub fn prepare(derive: impl FnOnce(&Member) -> libos_protocol::Result<Member>) -> Result<(Membership, Carried)> {
-    let (member, _) = with_membership(|own| {
+pub fn prepare(derive: impl FnOnce(&Member) -> libos_protocol::Result<Member>) -> Result<(Membership, FarEnd)> {
+    with_membership(|own| {
         own.start_leader()?;
-        derive(&own.member).map_err(Errno::from)
-    });
-    let (member, (own_end, leaders_end)) = (member?, link_ends()?);
-    Ok((Membership { stream: Some(own_end), ..Membership::alone(member) }, leaders_end))
-}
-
-fn link_ends() -> Result<(Carried, Carried)> {
-    let ends = pal().stream_open(&Uri::PipePair(PipeKind::Bytes))?;
-    Ok((ends.stream.into(), ends.peer.into()))
+        own.spares.restock(&mut own.member);
+        own.settle();
+        let (member, (own_end, far_end)) = (derive(&own.member)?, own.spares.take()?);
+        Ok((Membership { stream: Some(own_end.into()), ..Membership::alone(member) }, far_end))
+    })
+    .0
 }
 
 /// Sleeps until `attempt` gives a value, reading what the leader sends meanwhile.
 pub fn wait_for<T>(task: &Task, deadline: Deadline, mut attempt: impl FnMut(&mut Member) -> Option<T>) -> Result<T> {
-    let _subscription = news().subscribe(task.thread.carrier.clone());
+    let mut subscription = Some(news().subscribe(task.thread.carrier.clone()));
     loop {
         let ((value, stream), has_events) = with_membership(|own| (attempt(&mut own.member), own.stream.clone()));
+        // If it woke itself, the caller's next sleep would return at once.
+        subscription.take_if(|_| value.is_some());
         if has_events {
             act_on_events();
         }

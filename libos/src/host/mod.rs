@@ -14,6 +14,7 @@ pub use window::Window;
 use crate::errno::Result;
 use crate::time::MILLISECOND;
 use alloc::boxed::Box;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use once_cell::race::OnceBox;
 use pal_abi::launch::Config;
 use pal_abi::{Capabilities, Change, Clock, Deadline, Handle, Query, Uri, Wait, WaitItem};
@@ -22,6 +23,24 @@ use pal_abi::{Capabilities, Change, Clock, Deadline, Handle, Query, Uri, Wait, W
 pub fn config() -> &'static Config {
     static CONFIG: OnceBox<Config> = OnceBox::new();
     CONFIG.get_or_init(|| Box::new(postcard::from_bytes(&start().config).expect("the launcher's config is malformed")))
+}
+
+/// The number of [`Together`]s.
+static TOGETHER: AtomicUsize = AtomicUsize::new(0);
+
+/// While there is one, the heap prefers a few pages that it keeps for what every `fork` writes. Each page that a
+/// parent or its copy writes costs a fault and a copy.
+pub struct Together(());
+
+pub fn keep_together() -> Together {
+    TOGETHER.fetch_add(1, Relaxed);
+    Together(())
+}
+
+impl Drop for Together {
+    fn drop(&mut self) {
+        TOGETHER.fetch_sub(1, Relaxed);
+    }
 }
 
 pub fn has(capability: Capabilities) -> bool {

@@ -70,7 +70,9 @@ impl Space {
         if self.patches.traps.len() == MAX_SITES {
             self.patches.traps.clear();
         }
+        let together = host::keep_together();
         let traps = self.patches.traps.entry(site).or_default();
+        drop(together);
         *traps = traps.saturating_add(1);
         if *traps == TRAPS_BEFORE_REWRITE {
             // A site that can't be rewritten goes on trapping.

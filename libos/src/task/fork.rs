@@ -25,6 +25,7 @@ impl Task {
     pub(super) fn fork(&mut self, request: &CloneRequest, birth: &Birth) -> Result<Side> {
         let mut world = world::stop(self)?;
         self.prepare_to_share()?;
+        let _together = host::keep_together();
         let (membership, leaders_end) = coordination::prepare(|member| member.derive(birth))?;
         let child = |task: &Self| task.offspring(request, birth.pid, task.thread.carrier.clone());
         let child_tid =
@@ -54,7 +55,7 @@ impl Task {
             fresh.process
         };
         drop(membership);
-        coordination::with_member(|member| member.announce(birth, leaders_end, process.into()))?;
+        coordination::with_member(|member| member.announce(birth, leaders_end.of(&process), process.into()))?;
         request.write_tid(CloneFlags::CLONE_PARENT_SETTID, request.parent_tid, birth.pid);
         Ok(Side::Old)
     }
@@ -73,7 +74,7 @@ impl Task {
             return Ok(Side::New);
         };
         drop(membership);
-        coordination::with_member(|member| member.announce_move(pid, leaders_end, process.into()));
+        coordination::with_member(|member| member.announce_move(pid, leaders_end.of(&process), process.into()));
         self.end_as_moved();
         Ok(Side::Old)
     }

@@ -118,6 +118,7 @@ impl Task {
     }
 
     pub fn set_credentials(&mut self, credentials: Credentials) {
+        let _together = crate::host::keep_together();
         self.credentials = Arc::new(credentials);
         self.thread.set_credentials(self.credentials.clone());
     }

@@ -108,7 +108,7 @@ pub struct Subscription {
 
 impl WaitQueue {
     pub fn subscribe(&self, observer: Arc<dyn Observer>) -> Subscription {
-        let mut observers = self.0.lock();
+        let (mut observers, _together) = (self.0.lock(), crate::host::keep_together());
         let ticket = observers.next_ticket;
         observers.next_ticket += 1;
         observers.by_ticket.insert(ticket, observer);

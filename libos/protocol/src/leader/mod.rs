@@ -15,7 +15,7 @@ pub use output::{LinkId, Output};
 use crate::frame::Inbox;
 use crate::record::SIGKILL;
 use crate::relation::Relation;
-use crate::wire::{Bulletin, Down, Edition, Notice, Up};
+use crate::wire::{Bulletin, Down, Edition, Notice, Spare, Up};
 use crate::*;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
@@ -37,11 +37,14 @@ struct Link<H> {
     identity: Option<u64>,
     /// False from [`Leader::accept`] until it has rejoined.
     joined: bool,
+    /// The streams that it has deposited. They aren't saved, and a member that is restored deposits anew.
+    #[serde(skip, default = "Vec::new")]
+    spares: Vec<Option<H>>,
 }
 
 impl<H> Link<H> {
     fn new(joined: bool) -> Self {
-        Self { inbox: Inbox::default(), hosted: Vec::new(), identity: None, joined }
+        Self { inbox: Inbox::default(), hosted: Vec::new(), identity: None, joined, spares: Vec::new() }
     }
 }
 
@@ -183,20 +186,27 @@ impl<H: Clone> Leader<H> {
 
     fn dispatch(&mut self, link: LinkId, message: Up, handles: Vec<H>) -> Result<(), Malformed> {
         match message {
-            Up::Born { creator, seen, sibling, record, edition } => {
+            Up::Born { creator, seen, sibling, record, edition, spare } => {
                 let creator = self.resident(link, creator)?;
                 if self.ids.holder(record.pid) != Some(link) || self.table.uses(record.pid) {
                     return Err(Malformed);
                 }
-                let home = if handles.is_empty() { link } else { self.adopt_link(handles, edition)? };
+                let home = if handles.is_empty() && spare.is_none() {
+                    link
+                } else {
+                    self.adopt_link(link, spare, handles, edition)?
+                };
                 self.born(creator, seen, sibling, record, home);
                 self.inherit_cells(link, home);
             }
-            Up::Moved { pid, seen, edition } => {
+            Up::Moved { pid, seen, edition, spare } => {
                 self.resident(link, pid)?;
-                let home = self.adopt_link(handles, edition)?;
+                let home = self.adopt_link(link, spare, handles, edition)?;
                 self.moved(pid, seen, home);
                 self.inherit_cells(link, home);
+            }
+            Up::Deposit => {
+                _ = self.links.entry(link).and_modify(|it| it.spares = handles.into_iter().map(Some).collect())
             }
             Up::Updated { pid, profile, execed } => self.updated(self.resident(link, pid)?, profile, execed),
             Up::Changed { pid, state, usage } => self.change(Record { usage, ..self.resident(link, pid)? }, state),
@@ -241,11 +251,28 @@ impl<H: Clone> Leader<H> {
         link
     }
 
-    /// Opens a link from a stream and a process, to a member that has this edition of the bulletin.
-    fn adopt_link(&mut self, handles: Vec<H>, edition: Edition) -> Result<LinkId, Malformed> {
-        let [stream, process] = <[H; 2]>::try_from(handles).map_err(|_| Malformed)?;
-        let link = self.open_link(true);
-        self.outputs.extend([Output::Stream { link, stream }, Output::Process { link, process }]);
+    /// Opens a link to a member that `creator` has made, and that has this edition of the bulletin.
+    fn adopt_link(
+        &mut self,
+        creator: LinkId,
+        spare: Option<Spare>,
+        handles: Vec<H>,
+        edition: Edition,
+    ) -> Result<LinkId, Malformed> {
+        let link = LinkId(self.next_link);
+        let (stream, process) = match spare {
+            Some(Spare { index, identity }) => {
+                let stream = self.links.get_mut(&creator).and_then(|creator| creator.spares.get_mut(index)?.take());
+                (stream.ok_or(Malformed)?, Output::Identity { link, identity })
+            }
+            None => {
+                let [stream, process] = <[H; 2]>::try_from(handles).map_err(|_| Malformed)?;
+                (stream, Output::Process { link, process })
+            }
+        };
+        self.open_link(true);
+        spare.inspect(|spare| self.identify(link, spare.identity));
+        self.outputs.extend([Output::Stream { link, stream }, process]);
         if edition != self.bulletin.edition {
             self.send(link, &Down::Bulletin(self.bulletin.clone()), true);
         }

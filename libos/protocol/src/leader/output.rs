@@ -29,6 +29,13 @@ pub enum Output<H> {
         /// The picoprocess.
         process: H,
     },
+    /// The same for a picoprocess that the driver has to open, once it needs to.
+    Identity {
+        /// Its link.
+        link: LinkId,
+        /// The host's name for it.
+        identity: u64,
+    },
     /// Write to a member, without blocking.
     Send {
         /// Its link.
@@ -49,7 +56,7 @@ impl<H> Output<H> {
     pub fn link(&self) -> LinkId {
         match *self {
             Self::Stream { link, .. } | Self::Process { link, .. } | Self::Send { link, .. } => link,
-            Self::Kill(link) | Self::Close(link) => link,
+            Self::Identity { link, .. } | Self::Kill(link) | Self::Close(link) => link,
         }
     }
 }

@@ -8,7 +8,7 @@ mod notices;
 mod processes;
 
 pub use children::{WaitOptions, Which};
-pub use processes::Birth;
+pub use processes::{Birth, LeadersEnd};
 
 use crate::frame::Inbox;
 use crate::wire::{Bulletin, Down, Family, Memory, Up};
@@ -32,10 +32,12 @@ pub struct Member<H> {
     lone_leader: Option<Box<Leader<H>>>,
     inbox: Inbox<H>,
     outbox: Outbox<H>,
+    /// The picoprocesses whose announcement may still be in the outbox.
+    unannounced: Vec<H>,
     events: VecDeque<Event>,
     bulletin: Bulletin,
     ids: ids::Ids,
-    processes: BTreeMap<Pid, Process>,
+    processes: BTreeMap<Pid, Box<Process>>,
     /// See [`Memory::ended`].
     ended: VecDeque<Record>,
     calls: BTreeMap<Ticket, Outstanding>,
@@ -74,10 +76,11 @@ impl<H: Clone> Member<H> {
             lone_leader: None,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
+            unannounced: Vec::new(),
             events: VecDeque::new(),
             bulletin,
             ids: ids::Ids::default(),
-            processes: BTreeMap::from([(process.record.pid, process)]),
+            processes: BTreeMap::from([(process.record.pid, Box::new(process))]),
             ended: VecDeque::new(),
             calls: BTreeMap::new(),
             next_ticket: 0,
@@ -103,7 +106,7 @@ impl<H: Clone> Member<H> {
 
     /// Writes what is queued for the leader, as [`Outbox::flush`] does.
     pub fn flush<E>(&mut self, write: impl FnMut(&[u8], &[H]) -> Result<usize, E>) -> Result<(), E> {
-        self.outbox.flush(write)
+        self.outbox.flush(write).map(|()| self.unannounced.clear())
     }
 
     /// Takes in what was read from the stream. After an error, treat the stream as ended.
@@ -193,13 +196,13 @@ impl<H: Clone> Member<H> {
     /// Starts over on a new stream, after the old one has ended. `process` is this picoprocess.
     ///
     /// Outstanding calls are repeated, or fail. If the sandbox has given this member up, the leader kills it.
+    /// The streams that it had deposited are dead.
     ///
     /// Gives the picoprocesses that it couldn't announce. Ring their doorbells: they were made after the host rang
     /// for the leader's death, and have to rejoin too.
     #[must_use]
     pub fn rejoin(&mut self, process: H) -> Vec<H> {
-        let unannounced = self.outbox.abandon().filter_map(|handles| handles.into_iter().nth(1)).collect();
-        self.inbox = Inbox::default();
+        (self.inbox, self.outbox) = Default::default();
         self.ipc.leases.clear();
         let (batches, was_asking) = self.ids.rejoin();
         let mut families = Vec::new();
@@ -224,7 +227,7 @@ impl<H: Clone> Member<H> {
         self.offer_memories();
         repeats.into_iter().for_each(|message| self.send(message));
         failures.into_iter().for_each(|(ticket, error)| self.finish(ticket, Err(error)));
-        unannounced
+        core::mem::take(&mut self.unannounced)
     }
 
     fn finish(&mut self, ticket: Ticket, reply: Result<Reply>) {

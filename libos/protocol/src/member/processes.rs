@@ -2,7 +2,7 @@
 
 use super::children::Children;
 use crate::record::{SIGCHLD, total};
-use crate::wire::Up;
+use crate::wire::{Spare, Up};
 use crate::*;
 use alloc::collections::BTreeSet;
 use alloc::vec;
@@ -27,6 +27,25 @@ pub struct Birth {
     pub sibling: bool,
     /// See [`Record::started`].
     pub started: u64,
+}
+
+/// The leader's end of a new picoprocess's stream.
+pub enum LeadersEnd<H> {
+    /// It is still to be sent, and the process goes with it.
+    Unsent(H),
+    /// The leader has it.
+    Deposited {
+        /// Its place in the last [`Member::deposit`].
+        index: usize,
+        /// The host's name for the picoprocess.
+        identity: u64,
+    },
+}
+
+impl<H> From<H> for LeadersEnd<H> {
+    fn from(stream: H) -> Self {
+        Self::Unsent(stream)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -96,10 +115,26 @@ impl<H: Clone> Member<H> {
         Ok(self.offshoot(self.newborn(birth)?))
     }
 
+    /// Gives the leader its ends of up to [`MAX_HANDLES`] streams, for later children: it can cost the host much more
+    /// to send handles than bytes. Any that are left of the last deposit are closed.
+    pub fn deposit(&mut self, streams: Vec<H>) {
+        self.send_with(Up::Deposit, streams);
+    }
+
+    /// What stands for a new picoprocess in its announcement.
+    fn introduce(&mut self, stream: LeadersEnd<H>, process: H) -> (Option<Spare>, Vec<H>) {
+        self.unannounced.push(process.clone());
+        match stream {
+            LeadersEnd::Unsent(stream) => (None, vec![stream, process]),
+            LeadersEnd::Deposited { index, identity } => (Some(Spare { index, identity }), Vec::new()),
+        }
+    }
+
     /// Completes a fork, in the parent. `stream` is the leader's end of the child's, and `process` is the child.
-    pub fn announce(&mut self, birth: &Birth, stream: H, process: H) -> Result<()> {
+    pub fn announce(&mut self, birth: &Birth, stream: impl Into<LeadersEnd<H>>, process: H) -> Result<()> {
         let record = self.newborn(birth)?.record;
-        self.send_birth(birth, record, vec![stream, process]);
+        let (spare, handles) = self.introduce(stream.into(), process);
+        self.send_birth(birth, record, spare, handles);
         Ok(())
     }
 
@@ -107,8 +142,8 @@ impl<H: Clone> Member<H> {
     pub fn lodge(&mut self, birth: &Birth) -> Result<()> {
         let process = self.newborn(birth)?;
         let record = process.record;
-        self.processes.insert(birth.pid, process);
-        self.send_birth(birth, record, Vec::new());
+        self.processes.insert(birth.pid, process.into());
+        self.send_birth(birth, record, None, Vec::new());
         Ok(())
     }
 
@@ -132,13 +167,13 @@ impl<H: Clone> Member<H> {
         Ok(Process { reaps_at_once: creator.reaps_at_once, ..Process::new(record) })
     }
 
-    fn send_birth(&mut self, birth: &Birth, record: Record, handles: Vec<H>) {
+    fn send_birth(&mut self, birth: &Birth, record: Record, spare: Option<Spare>, handles: Vec<H>) {
         let Birth { creator, sibling, .. } = *birth;
         let Some(process) = self.processes.get_mut(&creator) else { return };
         if !sibling {
             process.children.add(record);
         }
-        let message = Up::Born { creator, seen: process.seen, sibling, record, edition: self.bulletin.edition };
+        let message = Up::Born { creator, seen: process.seen, sibling, record, edition: self.bulletin.edition, spare };
         self.ids.release(birth.pid);
         self.send_with(message, handles);
     }
@@ -156,13 +191,14 @@ impl<H: Clone> Member<H> {
     ///
     /// The rules of [`derive`](Self::derive) hold, until [`announce_move`](Self::announce_move).
     pub fn derive_moved(&self, pid: Pid) -> Result<Self> {
-        Ok(self.offshoot(self.processes.get(&pid).ok_or(Errno::ESRCH)?.clone()))
+        Ok(self.offshoot(Process::clone(self.processes.get(&pid).ok_or(Errno::ESRCH)?)))
     }
 
     /// Completes a move, in the old member. What is on its way to the process follows it.
-    pub fn announce_move(&mut self, pid: Pid, stream: H, process: H) {
+    pub fn announce_move(&mut self, pid: Pid, stream: impl Into<LeadersEnd<H>>, process: H) {
         if let Some(Process { seen, .. }) = self.evict(pid) {
-            self.send_with(Up::Moved { pid, seen, edition: self.bulletin.edition }, vec![stream, process]);
+            let (spare, handles) = self.introduce(stream.into(), process);
+            self.send_with(Up::Moved { pid, seen, edition: self.bulletin.edition, spare }, handles);
         }
     }
 
@@ -171,7 +207,7 @@ impl<H: Clone> Member<H> {
         self.give_back_all(pid);
         self.ipc.evict(pid);
         self.calls.retain(|_, call| call.pid != pid);
-        self.processes.remove(&pid)
+        self.processes.remove(&pid).map(|process| *process)
     }
 
     /// Publishes new credentials, a new name or the subreaper flag. A [`Call::Flush`] waits until others see them.
@@ -219,7 +255,7 @@ impl<H: Clone> Member<H> {
     ///
     /// If it has ended already, the event comes before the reply to a [`Call::Flush`].
     pub fn watch(&mut self, pid: Pid, watched: Pin, on: bool) {
-        let Some(Process { watches, .. }) = self.processes.get_mut(&pid) else { return };
+        let Some(watches) = self.processes.get_mut(&pid).map(|process| &mut process.watches) else { return };
         if if on { watches.insert(watched) } else { watches.remove(&watched) } {
             self.send(Up::Watch { pid, watched, on });
         }

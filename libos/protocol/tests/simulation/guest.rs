@@ -155,14 +155,16 @@ impl World {
         } else {
             self.start_leader();
             let member = self.member(creator).derive(&birth).unwrap();
-            home = self.start_picoprocess(member);
+            let leaders_end;
+            (home, leaders_end) = self.stream_for_child(creators_home);
+            self.start_picoprocess(home, member);
             self.picoprocesses.get_mut(&home).unwrap().is_condemned = is_condemned;
             self.log(format_args!("{creator} forks {pid} in picoprocess {home}, as a sibling: {}", birth.sibling));
             if self.faults.members && creators_home != 0 && self.random.u8(..20) == 0 {
                 self.strand(home);
                 self.kill(creators_home);
             } else {
-                self.member(creator).announce(&birth, Handle::Stream(home), Handle::Picoprocess(home)).unwrap();
+                self.member(creator).announce(&birth, leaders_end, Handle::Picoprocess(home)).unwrap();
             }
         }
         self.processes.insert(pid, Process::new(home));
@@ -176,10 +178,11 @@ impl World {
             self.start_leader();
             let old = self.process(pid).home;
             let member = self.member(pid).derive_moved(pid).unwrap();
-            let home = self.start_picoprocess(member);
+            let (home, leaders_end) = self.stream_for_child(old);
+            self.start_picoprocess(home, member);
             self.picoprocesses.get_mut(&home).unwrap().is_condemned = self.picoprocesses[&old].is_condemned;
             self.log(format_args!("{pid} moves to picoprocess {home}"));
-            self.member(pid).announce_move(pid, Handle::Stream(home), Handle::Picoprocess(home));
+            self.member(pid).announce_move(pid, leaders_end, Handle::Picoprocess(home));
             self.process(pid).home = home;
             self.process(pid).holdings.replicas.clear();
             self.process(pid).holdings.watches_counter = false;

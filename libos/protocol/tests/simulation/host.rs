@@ -63,6 +63,8 @@ pub struct Stream {
 pub struct Picoprocess {
     pub member: Member<Handle>,
     pub stream: usize,
+    /// The streams that it has deposited, and not used.
+    spares: Vec<usize>,
     pub doorbell: bool,
     /// Whether the leader has a reason to kill it.
     pub is_condemned: bool,
@@ -81,6 +83,7 @@ pub struct World {
     pub random: fastrand::Rng,
     pub faults: Faults,
     pub has_shared_memory: bool,
+    deposits_streams: bool,
     pub picoprocesses: BTreeMap<usize, Picoprocess>,
     pub processes: BTreeMap<Pid, Process>,
     pub history: History,
@@ -101,6 +104,7 @@ impl World {
             random: fastrand::Rng::with_seed(seed),
             faults,
             has_shared_memory,
+            deposits_streams: seed % 4 < 2,
             picoprocesses: BTreeMap::new(),
             processes: BTreeMap::new(),
             history: History::default(),
@@ -109,7 +113,8 @@ impl World {
             tape: Default::default(),
             is_verbose: std::env::var_os("VERBOSE").is_some(),
         };
-        let home = world.start_picoprocess(member);
+        let home = world.new_stream();
+        world.start_picoprocess(home, member);
         world.processes.insert(FIRST, Process::new(home));
         world.create_shared_things();
         world
@@ -137,11 +142,26 @@ impl World {
         }
     }
 
-    /// Gives the number of the picoprocess, which is also that of its first stream.
-    pub fn start_picoprocess(&mut self, member: Member<Handle>) -> usize {
+    /// A picoprocess has the number of its first stream.
+    pub fn start_picoprocess(&mut self, stream: usize, member: Member<Handle>) {
+        let picoprocess = Picoprocess { member, stream, spares: Vec::new(), doorbell: false, is_condemned: false };
+        self.picoprocesses.insert(stream, picoprocess);
+    }
+
+    /// The stream for a picoprocess that `creator` is about to make.
+    pub fn stream_for_child(&mut self, creator: usize) -> (usize, LeadersEnd<Handle>) {
+        if self.deposits_streams && self.picoprocesses[&creator].spares.is_empty() && self.random.bool() {
+            let spares = vec![self.new_stream(), self.new_stream(), self.new_stream()];
+            let creator = self.picoprocesses.get_mut(&creator).unwrap();
+            creator.member.deposit(spares.iter().copied().map(Handle::Stream).collect());
+            creator.spares = spares;
+        }
+        let spares = &mut self.picoprocesses.get_mut(&creator).unwrap().spares;
+        if let Some(stream) = spares.pop() {
+            return (stream, LeadersEnd::Deposited { index: spares.len(), identity: stream as u64 });
+        }
         let stream = self.new_stream();
-        self.picoprocesses.insert(stream, Picoprocess { member, stream, doorbell: false, is_condemned: false });
-        stream
+        (stream, Handle::Stream(stream).into())
     }
 
     fn new_stream(&mut self) -> usize {
@@ -191,6 +211,7 @@ impl World {
         driver.peers.insert(driver.leader.accept(), (stream, None));
         let picoprocess = self.picoprocesses.get_mut(&home).unwrap();
         picoprocess.stream = stream;
+        picoprocess.spares.clear();
         for child in picoprocess.member.rejoin(Handle::Picoprocess(home)) {
             let Handle::Picoprocess(child) = child else { panic!("{child:?} is no picoprocess") };
             self.streams[child].down.is_closed = true;
@@ -261,6 +282,7 @@ impl World {
                 Output::Process { link, process: Handle::Picoprocess(home) } => {
                     peers.get_mut(&link).unwrap().1 = Some(home)
                 }
+                Output::Identity { link, identity } => peers.get_mut(&link).unwrap().1 = Some(identity as usize),
                 Output::Send { link, packet, ring } => {
                     let (stream, home) = peers[&link];
                     self.streams[stream].down.write(&packet.bytes, &packet.handles);
@@ -358,7 +380,8 @@ impl World {
             copy(&mut picoprocess.member);
             picoprocess.member.set_platform(memory::platform(self.has_shared_memory));
         }
-        if let Some(Driver { leader, .. }) = &mut self.driver {
+        // Deposited streams aren't saved.
+        if let Some(Driver { leader, .. }) = self.driver.as_mut().filter(|_| !self.deposits_streams) {
             copy(leader);
             leader.set_platform(memory::platform(self.has_shared_memory));
         }

@@ -75,7 +75,7 @@ fn sleep_until(task: &Task, clock: GuestClock, due: u64) -> Result<()> {
         };
         match task.sleep(deadline) {
             Err(Errno::ETIMEDOUT) if matches!(clock, GuestClock::Host(_)) => return Ok(()),
-            Ok(()) | Err(Errno::ETIMEDOUT) => {}
+            Ok(()) | Err(Errno::ETIMEDOUT) => task.check_interrupt()?,
             Err(reason) => return Err(reason),
         }
     }

@@ -59,6 +59,14 @@ pub fn copies() {
     stat(place(mount("/tmp"), "made")).or_fail();
 }
 
+pub fn copies_are_found_by_identity() {
+    let Some(child) = copy(Creation::Copy, || take_attention(DOORBELL)) else { return };
+    let found = pal().stream_open(&Uri::Process(identity(&child))).or_fail().stream;
+    pal().thread_interrupt(&found).or_fail();
+    wait(&found, &FOREVER).or_fail();
+    assert!(pal().stream_open(&Uri::Process(u64::MAX)).is_err());
+}
+
 pub fn copies_without_guest() {
     let page = Pages::zeroed(1);
     for (mode, fault) in [(Creation::CopyWithoutGuest, Some(Cause::Unmapped)), (Creation::Copy, None)] {

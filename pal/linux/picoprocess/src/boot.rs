@@ -9,7 +9,7 @@ use linux_common::enclave::{Entry, HARDWARE, NO_RDTSC, Support};
 use linux_common::filter::{Filter, Picoprocess};
 use linux_common::sys::{self, Fd};
 use linux_common::syscall;
-use linux_raw_sys::auxvec::{AT_HWCAP, AT_HWCAP2, AT_NULL, AT_SYSINFO_EHDR};
+use linux_raw_sys::auxvec::{AT_HWCAP, AT_HWCAP2, AT_NULL, AT_PHDR, AT_SYSINFO_EHDR};
 use linux_raw_sys::prctl::PR_SET_NAME;
 use pal_abi::{Capabilities, Handle, PAGE_SIZE, Pal, Range, Start};
 use zerocopy::{FromZeros, IntoBytes};
@@ -26,6 +26,8 @@ struct Arguments {
     boot: Option<Fd>,
     creator: Option<Fd>,
     sgx_device: Option<Fd>,
+    /// Where this program's own ELF header is.
+    image: usize,
     vdso: usize,
     hardware: [usize; 2],
 }
@@ -92,6 +94,7 @@ unsafe fn parse(stack: *const usize) -> Arguments {
             let [key, value] = *pair;
             match key as u32 {
                 AT_NULL => return arguments,
+                AT_PHDR => arguments.image = value - value % PAGE_SIZE,
                 AT_SYSINFO_EHDR => arguments.vdso = value,
                 AT_HWCAP => arguments.hardware[0] = value,
                 AT_HWCAP2 => arguments.hardware[1] = value & HWCAP2_FSGSBASE,
@@ -141,6 +144,11 @@ unsafe fn prepare(arguments: &Arguments) -> Result<*const Record, &'static str> 
     // SAFETY: nothing lies above `image` yet, and the launcher vouches for the file.
     let libos = unsafe { elf::load(sys::Owned(boot.libos), boot.libos_offset, image) }
         .map_err(|_| "the library OS can't be loaded; check `ulimit -v`, or install Graphene again")?;
+
+    if boot.capabilities & Capabilities::COPY_ON_WRITE.bits() != 0 {
+        // SAFETY: those are the libOS and this program, and the caller is alone.
+        [image, arguments.image].into_iter().for_each(|base| unsafe { elf::keep_mapped_in_copies(base) });
+    }
 
     open::note_inherited(arguments.creator);
     let (xsave_features, xsave_size) = vector_state();

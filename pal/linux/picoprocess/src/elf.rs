@@ -6,7 +6,7 @@ use core::slice::from_raw_parts;
 use linux_common::enclave::Entry;
 use linux_common::sys::Owned;
 use linux_raw_sys::elf::*;
-use pal_abi::{Error, MapFlags, Mapping, PAGE_SIZE, Protection, Range, Result};
+use pal_abi::{Error, MapFlags, Mapping, PAGE_SIZE, PageChange, Protection, Range, Result};
 use zerocopy::IntoBytes;
 
 /// The libOS, ready to run.
@@ -72,6 +72,26 @@ unsafe fn map_segment(file: &Owned, offset: u64, base: usize, segment: &Elf_Phdr
         }
     }
     Ok(end)
+}
+
+/// Makes Linux copy the page tables of an image's code and constants along with the process. It does that only for
+/// a mapping in which a page has been written, and else each copy would fault the image in anew.
+///
+/// # Safety
+/// A well-formed image, linked at 0, must be mapped privately at `base`, and there must be no other thread.
+pub unsafe fn keep_mapped_in_copies(base: usize) {
+    // SAFETY: the caller's promise. No byte changes, and no right is taken away.
+    unsafe {
+        for segment in segments(base).iter().filter(|it| it.p_type == PT_LOAD && it.p_flags & PF_W == 0) {
+            let (start, end) = (base + segment.p_vaddr, base + segment.p_vaddr + segment.p_memsz);
+            let range = Range { start: start - start % PAGE_SIZE, end: end.next_multiple_of(PAGE_SIZE) };
+            let usual = if segment.p_flags & PF_X == 0 { Protection::READ } else { Protection::EXECUTE };
+            if memory::change(range, &PageChange::Protect(usual | Protection::WRITE)).is_ok() {
+                (start as *mut u8).write_volatile((start as *const u8).read_volatile());
+                let _ = memory::change(range, &PageChange::Protect(usual));
+            }
+        }
+    }
 }
 
 /// The address of a symbol that the image exports.

@@ -41,6 +41,7 @@ pub fn open(uri: &Uri<'_>) -> Result<Opened> {
         }
         Uri::Network(protocol, family) => from_monitor(Kind::Stream, &Request::Socket(*protocol, *family))?,
         Uri::Device(which) => device(*which)?,
+        Uri::Process(identity) => crate::process::find(*identity)?,
         Uri::Same(stream) => {
             let (kind, content) = handle::parts(stream)?;
             handle::owning(kind, duplicate(handle::fd(stream)?)?, (content >> 32) as u32)

@@ -3,7 +3,7 @@
 use crate::handle::{self, Kind};
 use crate::{layout, monitor, sandbox, thread};
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 use linux_common::allowed::{CLONE_A_PROCESS, INTERRUPT_SIGNAL, PIDFD_INFO};
 use linux_common::protocol::{Request, Thread};
 use linux_common::sys::{self, Errno, Fd, Owned};
@@ -12,15 +12,13 @@ use linux_raw_sys::errno::{EAGAIN, EINTR};
 use linux_raw_sys::general::{MADV_DOFORK, MADV_DONTFORK, RUSAGE_SELF, RUSAGE_THREAD, rusage};
 use pal_abi::{Capabilities, Created, Creation, Error, Handle, Result, Usage};
 
-static ID: AtomicU32 = AtomicU32::new(0);
-
 /// The host's ID of this process.
 pub fn id() -> u32 {
-    ID.load(Relaxed)
+    thread::ROSTER.process.load(Relaxed)
 }
 
 pub fn set_id(id: u32) {
-    ID.store(id, Relaxed);
+    thread::ROSTER.process.store(id, Relaxed);
 }
 
 /// What a failed `clone` means.
@@ -80,6 +78,12 @@ pub fn exit(code: u8) -> ! {
 /// A pidfd for a picoprocess of this sandbox.
 pub fn open(id: u32) -> Result<Owned> {
     monitor::call(&Request::Process(id), &[])?.take_fd()
+}
+
+pub fn find(identity: u64) -> Result<Handle> {
+    sandbox::require(Capabilities::COPY_ON_WRITE)?;
+    let id = u32::try_from(identity).map_err(|_| Error::Gone)?;
+    Ok(handle::owning(Kind::Process, open(id)?, id))
 }
 
 pub fn signal(process: &Handle, signal: u32) -> Result<()> {

@@ -31,11 +31,22 @@ pub struct Slot {
     mapped: AtomicBool,
 }
 
-static SLOTS: [Slot; MAX_THREADS] =
-    [const { Slot { id: AtomicU32::new(0), held: AtomicBool::new(false), mapped: AtomicBool::new(false) } };
-        MAX_THREADS];
-/// No slot from this one on has ever been used.
-static SLOTS_USED: AtomicUsize = AtomicUsize::new(0);
+/// What a copy of the process changes lies on one page.
+#[repr(C, align(64))]
+pub struct Roster {
+    /// The host's ID of this process.
+    pub process: AtomicU32,
+    /// No slot from this one on has ever been used.
+    used: AtomicUsize,
+    slots: [Slot; MAX_THREADS],
+}
+
+pub static ROSTER: Roster = Roster {
+    process: AtomicU32::new(0),
+    used: AtomicUsize::new(0),
+    slots: [const { Slot { id: AtomicU32::new(0), held: AtomicBool::new(false), mapped: AtomicBool::new(false) } };
+        MAX_THREADS],
+};
 
 fn span(index: usize) -> usize {
     sandbox::get().anchor - (index + 1) * THREAD_SPAN
@@ -55,7 +66,7 @@ fn current_span() -> usize {
 
 /// The calling thread's slot.
 pub fn current() -> &'static Slot {
-    &SLOTS[(sandbox::get().anchor - current_span()) / THREAD_SPAN - 1]
+    &ROSTER.slots[(sandbox::get().anchor - current_span()) / THREAD_SPAN - 1]
 }
 
 #[inline]
@@ -79,7 +90,7 @@ fn set_gs(block: &'static ThreadBlock) {
 /// Takes a free slot, and gives its index, and the handle that holds it.
 fn claim() -> Result<(usize, Handle)> {
     extern "C" fn release(value: u64) {
-        SLOTS[value as usize % MAX_THREADS].held.store(false, Release);
+        ROSTER.slots[value as usize % MAX_THREADS].held.store(false, Release);
     }
     let take = |slot: &Slot| {
         if slot.id.load(Relaxed) != 0 || slot.held.swap(true, Acquire) {
@@ -90,16 +101,16 @@ fn claim() -> Result<(usize, Handle)> {
         slot.held.store(free, Release);
         free
     };
-    let index = SLOTS.iter().position(take).ok_or(Error::LimitReached)?;
+    let index = ROSTER.slots.iter().position(take).ok_or(Error::LimitReached)?;
     let handle = handle::new(Kind::Thread, index as u64, Some(release));
-    SLOTS_USED.fetch_max(index + 1, Relaxed);
+    ROSTER.used.fetch_max(index + 1, Relaxed);
     let span = span(index);
     let this = (span + BLOCK) as *mut ThreadBlock;
     // SAFETY: the span is this slot's, which nobody else is using.
     unsafe {
-        if !SLOTS[index].mapped.load(Relaxed) {
+        if !ROSTER.slots[index].mapped.load(Relaxed) {
             memory::map_zeros(Range { start: span + PAGE_SIZE, end: span + THREAD_SPAN })?;
-            SLOTS[index].mapped.store(true, Relaxed);
+            ROSTER.slots[index].mapped.store(true, Relaxed);
         }
         this.write(ThreadBlock { this, attention: AtomicU32::new(0), libos: [0; 14] });
     }
@@ -110,8 +121,8 @@ fn claim() -> Result<(usize, Handle)> {
 pub fn adopt_first() -> Result<Handle> {
     let (index, handle) = claim()?;
     // SAFETY: the kernel zeroes the word when the thread ends, as it does for the others.
-    let id = unsafe { syscall!(__NR_set_tid_address, SLOTS[index].id.as_ptr()) }? as u32;
-    SLOTS[index].id.store(id, Relaxed);
+    let id = unsafe { syscall!(__NR_set_tid_address, ROSTER.slots[index].id.as_ptr()) }? as u32;
+    ROSTER.slots[index].id.store(id, Relaxed);
     process::set_id(id);
     Ok(handle)
 }
@@ -143,7 +154,7 @@ pub fn create(entry: extern "C" fn(usize) -> !, argument: usize) -> Result<Handl
 
 /// The slot must have just been claimed.
 fn start(index: usize, entry: extern "C" fn(usize) -> !, argument: usize) -> sys::Result<usize> {
-    let (span, id) = (span(index), SLOTS[index].id.as_ptr());
+    let (span, id) = (span(index), ROSTER.slots[index].id.as_ptr());
     let result;
     // SAFETY: the new thread runs on the span's stack, and never comes back here. The kernel writes to `id` alone.
     unsafe {
@@ -187,7 +198,7 @@ pub unsafe fn exit() -> ! {
 /// In a copy of the process: frees the spans of the threads that weren't copied.
 pub fn forget_others() {
     let own = current();
-    for slot in SLOTS[..SLOTS_USED.load(Relaxed)].iter().filter(|slot| !core::ptr::eq(*slot, own)) {
+    for slot in ROSTER.slots[..ROSTER.used.load(Relaxed)].iter().filter(|slot| !core::ptr::eq(*slot, own)) {
         slot.id.store(0, Relaxed);
     }
 }
@@ -201,7 +212,7 @@ fn index_of(thread: &Handle) -> Result<usize> {
 
 /// The host's ID of a thread that hasn't ended.
 pub fn id(thread: &Handle) -> Result<u32> {
-    Some(SLOTS[index_of(thread)?].id.load(Acquire)).filter(|&id| id != 0).ok_or(Error::Gone)
+    Some(ROSTER.slots[index_of(thread)?].id.load(Acquire)).filter(|&id| id != 0).ok_or(Error::Gone)
 }
 
 pub fn interrupt(thread: &Handle) -> Result<()> {
