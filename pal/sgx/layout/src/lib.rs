@@ -12,10 +12,12 @@ mod image;
 mod layout;
 pub mod measure;
 mod model;
+mod spans;
 pub mod thread;
 
 pub use layout::*;
 pub use model::Model;
+pub use spans::Spans;
 
 use sgx_types::{SGX_FLAGS_DEBUG, SGX_FLAGS_MODE64BIT, SGX_XFRM_LEGACY, sgx_attributes_t};
 
