@@ -165,6 +165,8 @@ pub enum EnclaveProblem {
     TreeChanged,
     /// A file in the mount at this path wasn't run, since the mount is [untrusted](Config::untrusted).
     UntrustedProgram(Vec<u8>),
+    /// It took this exception, and couldn't handle it. The picoprocess ends next.
+    Faulted(String),
 }
 
 /// A key of the manifest's `[limits]`.

@@ -19,6 +19,8 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/linux/sandbox", 30),
     ("pal/linux/tests", 2),
     ("pal/sgx/calls", 1),
+    ("pal/sgx/enclave", 116),
+    ("pal/sgx/untrusted", 66),
     ("support/freestanding", 5),
 ];
 

@@ -44,6 +44,11 @@ fn describe(problem: &EnclaveProblem) -> String {
     let name = |path| clip(&show(paths::from_bytes(path)));
     match problem {
         EnclaveProblem::LaunchFailed(why) => format!("an enclave can't start: {}", clip(why)),
+        EnclaveProblem::Faulted(what) => format!(
+            "an enclave can't handle {}; a processor without SGX2 may not tell it of bad accesses to memory, \
+             so look for one with `--host linux`",
+            clip(what)
+        ),
         EnclaveProblem::BadSignature => {
             "the enclave's signature doesn't hold: the signed manifest was edited or damaged; sign it again".into()
         }

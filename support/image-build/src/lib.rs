@@ -40,7 +40,16 @@ fn link(package: &str, file: &str, selection: &[&str], link_arguments: &[&str]) 
 
     let profile = if variable("PROFILE") == "release" { "image" } else { "image-dev" };
     let target_dir = shared_target_dir(&out_dir);
-    let status = Command::new(variable("CARGO"))
+    let mut cargo = Command::new(variable("CARGO"));
+    // They describe the calling package. `ring` watches them, and would be compiled again for each caller.
+    let is_callers = |name: &str| {
+        ["CARGO_PKG_", "CARGO_CFG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.starts_with(prefix))
+            || ["OUT_DIR", "DEBUG", "OPT_LEVEL", "PROFILE", "TARGET", "HOST"].contains(&name)
+    };
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_callers)) {
+        cargo.env_remove(name);
+    }
+    let status = cargo
         .args(["rustc", "--quiet", "--locked", "--package", package, "--profile", profile, "--target", TARGET])
         .args(selection)
         .arg("--target-dir")

@@ -10,11 +10,8 @@ use serde::{Deserialize, Serialize};
 pub enum Backend {
     /// The processor, through the kernel's driver.
     Hardware,
-    /// The simulator.
-    Simulator {
-        /// Whether it models a processor that can add pages, and change their rights, after launch.
-        edmm: bool,
-    },
+    /// The simulator, as this processor.
+    Simulator(sgx_layout::Model),
 }
 
 /// How to build and start an enclave. It travels as the `program` of the untrusted half's own [`Config`].
@@ -35,6 +32,8 @@ pub struct Launch {
     pub exitless: bool,
     /// Where the signed manifest has each part.
     pub parts: Parts,
+    /// What CPUID says on this machine.
+    pub cpuid: Vec<sgx_layout::cpuid::Leaf>,
     /// An encoded [`Offer`](crate::Offer), for the enclave's first entry.
     pub offer: Vec<u8>,
 }
