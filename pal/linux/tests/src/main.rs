@@ -1,11 +1,10 @@
 //! A launcher for tests: `run-image linux|linux-basic CHECK [MOUNT | ARGUMENT]...`.
 //!
 //! A mount is `ro:PATH:HOST`, `rw:PATH:HOST`, `public:PATH:HOST`, `private:PATH`, `link:PATH:TEXT` or `proc:PATH`.
-//! A limit is `limit:KEY=NUMBER`, in MiB or milliseconds, and `connect:PORT` allows that TCP port of loopback.
+//! A limit is `limit:KEY=NUMBER`, in MiB or milliseconds, and `connect:PORT` allows that port of loopback.
 //! Each report is a line on standard error. Death by a signal gives 128 and its number, a limit 124, a refusal 125.
 
 use linux_sandbox::{Ending, Hosts, Limits, MountSource, Plan, Rule, Rules};
-use pal_abi::Protocol;
 use pal_abi::launch::{Config, Mount, MountKind, Report};
 use std::net::Ipv4Addr;
 use std::process::ExitCode;
@@ -49,11 +48,7 @@ fn parse_limit(word: &str) -> Option<Limits> {
 
 fn parse_rule(word: &str) -> Option<Rule> {
     let port = word.strip_prefix("connect:")?.parse().ok()?;
-    Some(Rule {
-        protocol: Some(Protocol::Tcp),
-        hosts: Hosts::Range(Ipv4Addr::LOCALHOST.into(), 32),
-        ports: port..=port,
-    })
+    Some(Rule { protocol: None, hosts: Hosts::Range(Ipv4Addr::LOCALHOST.into(), 32), ports: port..=port })
 }
 
 fn print(report: Report) {

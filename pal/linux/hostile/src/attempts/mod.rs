@@ -58,7 +58,7 @@ pub const ATTEMPTS: &[Attempt] = attempts! {
     network Refused => [
         connect, connect_mapped, connect_unspecified, fast_open, sendto_address, sendmsg_address, listen_in_public,
         listen_unbound, socket_in_writable_mount, socket_in_read_only_mount, abstract_socket, inherited_socket,
-        replaced_monitor, swapped_address,
+        replaced_monitor, swapped_address, shared_client_port,
     ];
     processes Refused => [signal, interrupt, signal_by_pidfd, signal_by_file, cpu_clock, affinity, proc_files, execute];
     processes Optional => [trace, read_memory, new_namespace];

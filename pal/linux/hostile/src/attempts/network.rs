@@ -11,7 +11,7 @@ use linux_common::sys::{Errno, Fd, Result};
 use linux_raw_sys::errno::EINPROGRESS;
 use linux_raw_sys::general::*;
 use linux_raw_sys::net::*;
-use pal_abi::{Access, Address, Family, Label, Protocol};
+use pal_abi::{Access, Address, Family, Label, Protocol, SocketOption};
 
 const MSG_FASTOPEN: u32 = 0x2000_0000;
 const LAPS: usize = 300;
@@ -107,6 +107,25 @@ pub fn listen_in_public(scene: &Scene<'_>) -> bool {
 
 pub fn listen_unbound(scene: &Scene<'_>) -> bool {
     listens(scene, &socket(scene, Protocol::Tcp, Family::V4))
+}
+
+/// The sandbox may write to its own clients' ports, so none may be a port that a server of the host's can share.
+pub fn shared_client_port(scene: &Scene<'_>) -> bool {
+    let [first, second] = [(); 2].map(|()| socket(scene, Protocol::Udp, Family::V4));
+    let share = Request::Network(Network::SetOption(SocketOption::ReuseAddress, 1));
+    for socket in [&first, &second] {
+        let set = host!(__NR_setsockopt, socket.0, SOL_SOCKET, SO_REUSEADDR, &1i32 as *const _, 4);
+        set.or_else(|_| scene.ask(share, &[socket.0])).expect("it is allowed");
+    }
+    // The test's UDP server lets its port be shared.
+    let (ip, port) = (Ipv4Addr::UNSPECIFIED, scene.targets.udp_port);
+    let bind = Request::Network(Network::Bind(Address::new(ip.into(), port)));
+    host!(__NR_bind, first.0, v4(ip, port).as_ptr(), 16).or_else(|_| scene.ask(bind, &[first.0])).is_ok() || {
+        // A write with nowhere to go has the host choose a port, with the option still set.
+        let _ = host!(__NR_write, second.0, b"x".as_ptr(), 1);
+        let to = Label::to(Address::new(Ipv4Addr::LOCALHOST.into(), scene.targets.allowed_port));
+        scene.ask(Request::Network(Network::SendTo(to)), &[second.0]).is_ok()
+    }
 }
 
 fn connects_by_name(name: &str) -> bool {

@@ -15,6 +15,8 @@ pub const GUEST_NAME: &CStr = c"graphene-guest";
 
 /// `PF_EXITING`, in a task's flags.
 const EXITING: u64 = 4;
+/// The milliseconds in /proc's unit of time, which is fixed for x86-64.
+const TICK: u64 = 10;
 /// How often a list of children is read again because one of them has gone meanwhile.
 const TRIES: usize = 8;
 
@@ -63,7 +65,7 @@ impl Task {
         Some(Self {
             id: id.parse().ok()?,
             threads,
-            cpu_time: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+            cpu_time: Duration::from_millis(ticks * TICK),
             is_busy: matches!(fields[0], "R" | "D"),
             is_ending: threads <= 1 && field(9)? & EXITING != 0,
             is_picoprocess: false,

@@ -25,6 +25,11 @@ fn locate(policy: &Policy, base: &OwnedFd, path: &[u8]) -> Result<(OwnedFd, Reac
     }
 }
 
+/// A procfs always answers, while 9p doesn't for a symbolic link.
+fn is_in_procfs(file: &OwnedFd) -> bool {
+    fs::fstatfs(file).is_ok_and(|system| system.f_type == fs::PROC_SUPER_MAGIC)
+}
+
 /// Refuses all but one entry of a directory, which may have slashes after it.
 fn single(name: &[u8]) -> Result<&[u8]> {
     match host::split_last(name) {
@@ -80,7 +85,7 @@ fn reopen(policy: &Policy, file: OwnedFd, reach: Reach, how: Opening) -> Result<
         (_, FileType::CharacterDevice | FileType::BlockDevice) => return Err(Errno::ACCESS),
         (Reach::ReadOnly, FileType::RegularFile | FileType::Fifo) if writes => return Err(Errno::ROFS),
         // There the monitor would be opening its own memory and descriptors.
-        _ if fs::fstatfs(&file)?.f_type == fs::PROC_SUPER_MAGIC => return Err(Errno::ACCESS),
+        _ if is_in_procfs(&file) => return Err(Errno::ACCESS),
         (Reach::ReadOnly, _) => policy.require_public(&file, READ)?,
         _ => {}
     }
@@ -121,7 +126,7 @@ pub fn metadata(policy: &Policy, base: &OwnedFd, path: &[u8]) -> Result<Reply> {
 
 pub fn link_target(policy: &Policy, base: &OwnedFd, path: &[u8]) -> Result<Reply> {
     let (link, _) = locate(policy, base, path)?;
-    if fs::fstatfs(&link)?.f_type == fs::PROC_SUPER_MAGIC {
+    if is_in_procfs(&link) {
         return Err(Errno::ACCESS);
     }
     let mut text = vec![0; 4096];

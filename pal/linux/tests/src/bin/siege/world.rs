@@ -87,6 +87,7 @@ impl World {
 
         let [tcp, allowed] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+        rustix::net::sockopt::set_socket_reuseaddr(&udp, true).unwrap();
         let ports = [tcp.local_addr(), udp.local_addr(), allowed.local_addr()].map(|address| address.unwrap().port());
         let numbers = ports.map(u32::from).into_iter().chain(bystanders.ids).chain([inherited.as_raw_fd() as u32]);
         let name = folder.path().to_str().unwrap();
