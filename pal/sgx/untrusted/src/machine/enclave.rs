@@ -41,7 +41,7 @@ pub struct Enclave {
 
 /// # Safety
 /// The addresses in `request` must point to what it takes.
-unsafe fn ask<R: Request>(driver: &dyn Driver, request: &mut R) -> Result<(), Errno> {
+pub unsafe fn ask<R: Request>(driver: &dyn Driver, request: &mut R) -> Result<(), Errno> {
     // SAFETY: the type goes with the number, and the caller vouches for the rest.
     unsafe { driver.control(R::NUMBER, core::ptr::from_mut(request).cast()) }
 }
@@ -88,7 +88,9 @@ impl Enclave {
             let limit = format!("this processor's enclaves have at most {}M; lower sgx.enclave_size", largest >> 20);
             return Err(EnclaveProblem::LaunchFailed(limit));
         }
-        let shape = Shape { size: plan.size, threads: plan.threads, edmm: has_edmm(driver) };
+        // Pages are accepted at the faults on them, so the enclave must be told of those.
+        let edmm = misc_select & arch::EXINFO != 0 && has_edmm(driver);
+        let shape = Shape { size: plan.size, threads: plan.threads, edmm };
         let layout = Layout::new(&plan.parts, shape).map_err(|why| EnclaveProblem::LaunchFailed(format!("{why}")))?;
         let signature = plan.signatures.chunks_exact(size_of::<enclave_css_t>()).nth(usize::from(!shape.edmm));
         let signature = signature.ok_or(EnclaveProblem::BadSignature)?;

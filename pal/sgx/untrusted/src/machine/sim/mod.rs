@@ -17,6 +17,8 @@ mod epc;
 mod init;
 mod keys;
 mod leaves;
+#[cfg(test)]
+mod tests;
 
 use crate::host::{self, Mutex, pal};
 use alloc::vec::Vec;
