@@ -39,6 +39,7 @@ impl Host for Enclave {
             Uri::Network(protocol, family) => HostStream::request(&Open::Network(*protocol, *family))?.into_handle(),
             Uri::Device(device) => outside::device(*device)?,
             Uri::Same(stream) => object::handle(object::of(stream)?.clone()),
+            Uri::Process(_) => return Err(Error::Unsupported),
         };
         Ok(Opened { stream, peer: Handle::NONE })
     }
