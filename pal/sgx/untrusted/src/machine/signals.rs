@@ -51,7 +51,7 @@ fn on_signal(exception: &Exception, context: &mut Context) {
     if is_interrupt {
         pass_on_attention();
     }
-    let is_at_resume = context.rax == ERESUME.into() && context.rcx == context.rip;
+    let is_at_resume = context.rax == u64::from(ERESUME) && context.rcx == context.rip;
     match threads::own_carrier().filter(|carrier| is_at_resume && context.rbx == carrier.tcs) {
         // In the first stage it is enough that the second will see the news.
         Some(carrier) if carrier.is_in_first_stage.swap(true, SeqCst) => {}

@@ -211,7 +211,7 @@ impl Simulator {
     fn enter(&self, enclave: &Running, context: &mut Context, vector_state: &mut [u8]) -> Option<()> {
         let index = enclave.threads.binary_search_by_key(&context.rbx, |tcs| tcs.address as u64).ok()?;
         let tcs = Some(&enclave.threads[index]).filter(|tcs| !tcs.is_busy.swap(true, Acquire))?;
-        let (is_resume, in_use) = (context.rax == ERESUME.into(), tcs.frames_in_use.load(Relaxed));
+        let (is_resume, in_use) = (context.rax == u64::from(ERESUME), tcs.frames_in_use.load(Relaxed));
         let Some(current) = in_use.checked_sub(is_resume.into()).filter(|&current| current < tcs.frames) else {
             tcs.is_busy.store(false, Release);
             return None;
