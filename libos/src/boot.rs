@@ -22,6 +22,8 @@ pub enum Role {
     Child,
     /// A process that has called `execve`.
     Program,
+    /// A process that has left another sandbox, and is this one's first.
+    Worker,
 }
 
 impl Role {
@@ -64,6 +66,7 @@ fn take_role(creator: Handle) -> Result<Task> {
             drop(creator);
             coordination::leader::serve(input).and(Err(Errno::EIO))
         }
+        Role::Worker => crate::split::restore_worker(input, &creator),
         role => task::restore_task(role, input, creator),
     }
 }

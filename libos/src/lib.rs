@@ -24,6 +24,7 @@ mod net;
 mod rewrite;
 mod signal;
 mod snapshot;
+mod split;
 mod sync;
 mod syscall;
 mod system;

@@ -70,6 +70,8 @@ pub enum Query<'a> {
     /// Of this process: gives the first page of a range of [zeroed](crate::Allocation::Zeroed) pages that may have
     /// been written since, or the range's end. It touches none of them. A host that can't tell gives the start.
     FirstUsed(Range),
+    /// Of a [`Device::Granted`](crate::Device::Granted): makes a call, with its input and the place for its output.
+    Device(crate::DeviceCall, Bytes<'a>, SliceMut<'a, u8>),
 }
 
 /// A change to a stream, thread or process.

@@ -176,7 +176,10 @@ host_abi! {
 
     /// Starts a picoprocess, as [`Creation::Fresh`] does, in a new sandbox that has only the rights in `policy`.
     ///
-    /// The caller sends it its state, and ends. Needs [`Capabilities::SPLIT`].
+    /// It is that sandbox's first, and the stream to it carries no handle. [`Created::process`] is a pipe of messages,
+    /// which takes a signal's [`Order`](crate::launch::Order) and gives each [`Fate`](crate::split::Fate);
+    /// closing it ends the new sandbox. `Denied` for rights that the caller lacks, `Unsupported` for a stream that can't
+    /// be kept, `LimitReached` for too many splits, and `NoSpace` for too deep a one. Needs [`Capabilities::SPLIT`].
     SandboxSetPolicy: fn sandbox_set_policy(policy: &Narrowing<'_>) -> Created;
 
     /// Reads a clock.

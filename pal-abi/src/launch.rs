@@ -49,6 +49,8 @@ pub struct Config {
     pub stats: bool,
     /// Whether to rewrite system call sites. Without it every call traps.
     pub rewrite: bool,
+    /// In a split sandbox, the ID of the first process.
+    pub first_pid: Option<u32>,
 }
 
 /// One address of a network interface.
@@ -96,6 +98,13 @@ pub enum MountKind {
     Sys,
     /// The libOS's `/dev`.
     Dev,
+    /// A character device of the host's, which is [`Device::Granted`](crate::Device::Granted).
+    Device {
+        /// Whether the guest may write to it.
+        writable: bool,
+        /// Its major and minor numbers.
+        number: (u32, u32),
+    },
 }
 
 /// The largest encoded [`Report`] or [`Order`].

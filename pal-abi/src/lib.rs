@@ -22,6 +22,7 @@ extern crate alloc;
 
 mod attribute;
 mod calls;
+mod device;
 mod error;
 mod exception;
 mod ffi;
@@ -30,6 +31,7 @@ pub mod launch;
 mod memory;
 mod network;
 mod process;
+pub mod split;
 mod start;
 mod stream;
 mod terminal;
@@ -37,6 +39,7 @@ mod wait;
 
 pub use attribute::*;
 pub use calls::*;
+pub use device::*;
 pub use error::*;
 pub use exception::*;
 pub use ffi::*;

@@ -1,6 +1,6 @@
 //! Threads, processes and the machine.
 
-use crate::{Handle, Slice};
+use crate::{Bytes, Handle, Slice};
 use core::sync::atomic::AtomicU32;
 use serde::{Deserialize, Serialize};
 
@@ -59,13 +59,16 @@ pub struct Created {
     pub stream: Handle,
 }
 
-/// The rights that a split sandbox keeps.
+/// What a split sandbox keeps.
 #[repr(C)]
 pub struct Narrowing<'a> {
-    /// Files and directories that it may read.
-    pub readable: Slice<'a, &'a Handle>,
-    /// Those that it may also write.
-    pub writable: Slice<'a, &'a Handle>,
+    /// Its rights: [`Terms`](crate::split::Terms) in postcard's encoding.
+    pub terms: Bytes<'a>,
+    /// The files and directories that those name, which shows that the caller can reach them.
+    pub files: Slice<'a, &'a Handle>,
+    /// Open files, one-way pipes, terminals and connections, to go with the first message on its
+    /// [`Device::Launcher`](crate::Device::Launcher). A two-way pipe of bytes carries no handle from then on.
+    pub streams: Slice<'a, &'a Handle>,
 }
 
 /// A set of CPUs: CPU `n` is bit `n % 64` of word `n / 64`.

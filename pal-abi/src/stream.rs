@@ -235,6 +235,9 @@ pub enum Device {
     /// An empty file in memory, with no name, that takes [`Seals`](crate::Seals). Needs
     /// [`Capabilities::SHARED_MEMORY`](crate::Capabilities::SHARED_MEMORY).
     Memory,
+    /// Stands for the device that is the mount with this index. It is ready when that is, or has been withdrawn. All
+    /// else is done by [`Query::Device`](crate::Query::Device).
+    Granted(u32),
 }
 
 /// Where in a stream a transfer happens.

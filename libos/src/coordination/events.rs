@@ -5,7 +5,7 @@ use crate::errno::{Errno, Result};
 use crate::signal::{self, Info, Signal};
 use crate::snapshot::Carried;
 use crate::sync::{Mutex, MutexGuard};
-use crate::task::{FIRST_PID, Pid, PidFd, Process, remote};
+use crate::task::{Pid, PidFd, Process, first_pid, remote};
 use crate::{fs, host, ipc, time};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -26,7 +26,7 @@ pub enum Topic {
 pub fn answer_doorbell() {
     with_membership(Membership::drain_to_end);
     time::expire_timers();
-    if let Some(first) = Process::find(FIRST_PID) {
+    if let Some(first) = Process::find(first_pid()) {
         core::iter::from_fn(host::launcher::take_order).for_each(|order| obey(&first, order));
     }
     act_on_events();

@@ -12,7 +12,7 @@ pub use stack::Strings;
 use crate::errno::{Errno, Result};
 use crate::file::{DirFd, File};
 use crate::snapshot::saved_fields;
-use crate::task::{FIRST_PID, Side, Task, world};
+use crate::task::{Side, Task, first_pid, world};
 use crate::time::MILLISECOND;
 use crate::{fs, host};
 use alloc::sync::Arc;
@@ -119,12 +119,12 @@ impl Program {
         let (process, can_copy) = (task.process.clone(), host::has(Capabilities::COPY_ON_WRITE));
         // A copy is the faster way, unless other threads would have to be stopped for it.
         let is_single = process.thread_count() == 1;
-        if process.pid != FIRST_PID && !process.is_alone() && is_single && !(can_copy && world::has_one_carrier()) {
+        if process.pid != first_pid() && !process.is_alone() && is_single && !(can_copy && world::has_one_carrier()) {
             task.release_futexes();
             return task.move_to_fresh(&self);
         }
         let mut world = world::stop(task)?;
-        if process.pid == FIRST_PID && !process.is_alone() {
+        if process.pid == first_pid() && !process.is_alone() {
             // The sandbox ends with its first picoprocess, so the first process can't leave it: its lodgers must.
             drop(world);
             let _ = task.sleep(Deadline::monotonic(host::now(Clock::Monotonic) + MILLISECOND));

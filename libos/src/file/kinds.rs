@@ -47,6 +47,7 @@ kinds! {
     33 => crate::io::counter::Counter,
     34 => crate::io::timer::Timer,
     35 => crate::io::terminal::pty::Pty,
+    40 => crate::io::device::HostDevice,
 
     // Sockets, from 50.
     50 => crate::net::SocketFile,

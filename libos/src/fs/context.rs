@@ -73,6 +73,11 @@ fn is_top(directory: &Location) -> bool {
     directory.point().is_some_and(|point| point.path == b"/")
 }
 
+/// Whether the task's root is the sandbox's.
+pub fn is_at_top(task: &Task) -> bool {
+    task.fs.changed_root().is_none()
+}
+
 fn enterable(task: &Task, target: &Target) -> Result<Location> {
     let directory = target.location().filter(|location| location.is_directory()).ok_or(Errno::ENOTDIR)?;
     permission::check_at(task, &task.credentials, directory, Want::SEARCH)?;

@@ -13,12 +13,13 @@ use alloc::vec::Vec;
 use linux_raw_sys::ioctl::RNDGETENTCNT;
 use pal_abi::{FileKind, Metadata, PAGE_SIZE, Sink, Source, Whence};
 
-type Make = fn() -> Arc<dyn Synthetic>;
+pub(super) type Make = fn() -> Arc<dyn Synthetic>;
 
 const ENTRIES: &[(&str, Make)] = &[
     ("console", || Arc::new(TerminalDevice::Console)),
     ("fd", || link("/proc/self/fd")),
     ("full", || Arc::new(MemoryDevice::Full)),
+    ("graphene", || Arc::new(super::dev_graphene::Directory)),
     ("null", || Arc::new(MemoryDevice::Null)),
     ("ptmx", || Arc::new(TerminalDevice::Multiplexer)),
     ("pts", || Arc::new(Slaves)),

@@ -104,6 +104,11 @@ impl Location {
         })
     }
 
+    /// A handle that shows the host which file it is, if it is one of the host's.
+    pub fn host_handle(&self) -> Result<Option<pal_abi::Handle>> {
+        self.host().map(|node| super::host_node::locate(node.place())).transpose()
+    }
+
     pub(super) fn point(&self) -> Option<&'static Point> {
         if let Standing::Point(point) = self.0.standing { Some(point) } else { None }
     }

@@ -10,6 +10,7 @@ mod context;
 mod cursor;
 mod denial;
 mod dev;
+mod dev_graphene;
 mod host_file;
 mod host_node;
 mod inotify;
@@ -36,7 +37,7 @@ mod walk;
 mod widening;
 mod xattr;
 
-pub use context::{FsContext, change_directory, change_root, enter_directory};
+pub use context::{FsContext, change_directory, change_root, enter_directory, is_at_top};
 pub use denial::may_run;
 pub use dev::MemoryDevice;
 pub use host_file::HostFile;

@@ -57,7 +57,7 @@ impl Mount {
     }
 
     pub(super) fn is_own(&self) -> bool {
-        matches!(self.kind, MountKind::Proc | MountKind::Sys | MountKind::Dev)
+        matches!(self.kind, MountKind::Proc | MountKind::Sys | MountKind::Dev | MountKind::Device { .. })
     }
 
     pub fn root_location(&self) -> Result<Location> {
@@ -79,7 +79,7 @@ impl Mount {
         match self.kind {
             MountKind::Proc => "proc",
             MountKind::Sys => "sysfs",
-            MountKind::Dev => "devtmpfs",
+            MountKind::Dev | MountKind::Device { .. } => "devtmpfs",
             MountKind::Host { .. } if !self.is_scaffold() => "hostfs",
             _ => "tmpfs",
         }

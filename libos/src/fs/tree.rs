@@ -155,6 +155,10 @@ impl Point {
             (Role::MountRoot, _, MountKind::Dev) => dev::root(),
             (Role::MountRoot, _, MountKind::Proc) => proc::root(),
             (Role::MountRoot, _, MountKind::Sys) => sys::root(),
+            (Role::MountRoot, _, &MountKind::Device { writable, number }) => {
+                let mount = host::config().mounts.iter().take_while(|other| other.path != self.path).count() as u32;
+                Arc::new(crate::io::device::DeviceNode { mount, writable, number })
+            }
             (Role::MountRoot, ..) => Arc::new(EmptyDirectory),
             (Role::Way, ..) => match self.directory_of_host() {
                 Some(directory) => return Ok(Location::at_point(self, directory)),

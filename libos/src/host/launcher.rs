@@ -36,6 +36,16 @@ impl Once {
     }
 }
 
+/// In the first picoprocess of a split sandbox: the streams that its creator has passed on.
+pub fn take_kept_streams() -> crate::errno::Result<alloc::vec::Vec<Handle>> {
+    let mut handles: alloc::vec::Vec<_> = (0..pal_abi::split::MAX_KEPT).map(|_| Handle::NONE).collect();
+    let (how, mut byte) = (Transfer::next(TransferFlags::empty()), [0]);
+    let sinks = [byte.as_mut_slice().into()];
+    let count = pal().rpc_recv_handle(stream(), &how, sinks.as_slice().into(), handles.as_mut_slice().into())?.handles;
+    handles.truncate(count);
+    Ok(handles)
+}
+
 /// The next order, if one has come.
 pub fn take_order() -> Option<Order> {
     let mut message = [0; 16];

@@ -5,6 +5,7 @@ pub mod aio;
 mod close;
 pub mod copy;
 pub mod counter;
+pub mod device;
 pub mod epoll;
 mod keeper;
 pub mod lock;
@@ -18,7 +19,7 @@ mod waiter;
 pub use close::{close, close_all, close_on_exec, release};
 pub use pipe::fifo;
 pub use poll::wait_until_ready;
-pub use stream::{Stream, open_standard_streams, reopen};
+pub use stream::{Stream, adopt_stream, open_standard_streams, reopen, settle_terminal};
 pub use waiter::Few;
 
 use crate::errno::{Errno, Result};

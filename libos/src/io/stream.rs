@@ -185,8 +185,8 @@ impl FileOps for Stream {
     }
 }
 
-fn open_standard_stream(task: &Task, number: u32) -> Result<Arc<File>> {
-    let handle = host::open(&Uri::Device(Device::Standard(number)))?;
+/// Makes an open file of a stream that comes from outside the sandbox.
+pub fn adopt_stream(task: &Task, handle: Handle) -> Result<Arc<File>> {
     let (mut access, mut mode) = (Access::Locate, StreamMode::empty());
     host::query(&handle, Query::Mode(&mut access, &mut mode))?;
     let flags = OpenFlags::from(access) | OpenFlags::from(mode);
@@ -203,10 +203,16 @@ fn open_standard_stream(task: &Task, number: u32) -> Result<Arc<File>> {
 /// Gives the first process the caller's descriptors 0, 1 and 2. One that the caller had closed stays closed.
 pub fn open_standard_streams(task: &Task) {
     for number in 0..3 {
-        if let Ok(file) = open_standard_stream(task, number) {
+        let handle = host::open(&Uri::Device(Device::Standard(number)));
+        if let Ok(file) = handle.and_then(|handle| adopt_stream(task, handle)) {
             let _ = task.files.replace(Fd(number as i32), Descriptor { file, close_on_exec: false });
         }
     }
+    settle_terminal(task);
+}
+
+/// The first process has no controlling terminal unless it has adopted one.
+pub fn settle_terminal(task: &Task) {
     if task.files.callers_terminal().is_none() {
         let _ = crate::coordination::call::<()>(task, libos_protocol::Call::ReleaseTerminal(0));
     }

@@ -93,8 +93,7 @@ fn sharing_refused() -> Errno {
 
 impl Traits {
     fn implied_by(protection: Protection) -> Self {
-        let is_tracked = protection.contains(Protection::WRITE) && !host::has(Capabilities::COPY_ON_WRITE);
-        if is_tracked { Self::WRITTEN } else { Self::empty() }
+        if protection.contains(Protection::WRITE) { Self::WRITTEN } else { Self::empty() }
     }
 }
 

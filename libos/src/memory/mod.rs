@@ -5,6 +5,7 @@ mod map;
 mod pages;
 mod regions;
 mod remap;
+mod split;
 mod transfer;
 
 pub use advice::Advice;
@@ -12,6 +13,7 @@ pub use map::{LARGEST_FIRST_STACK, Placement, Request};
 pub use pages::Courier;
 pub use regions::{Label, MappedFile, Origin, Region, Regions, Traits};
 pub use remap::Destination;
+pub use split::restore_after_split;
 pub use transfer::restore;
 
 use crate::errno::{Errno, Result};

@@ -32,7 +32,8 @@ fn is_last(table: &Table) -> bool {
     table[RUNS_IN_TABLE - 1].len == 0
 }
 
-/// One end of the way that pages take.
+/// One end of the way that pages take. The default has no page store.
+#[derive(Default)]
 pub struct Courier {
     store: Option<Carried>,
     stored: u64,

@@ -19,7 +19,7 @@ bitflags! {
         const SPARSE = 1 << 4;
         const SKIP_ON_FORK = 1 << 5;
         const WIPE_ON_FORK = 1 << 6;
-        /// It is or was writable. Kept only where a fork must send such pages.
+        /// It is or was writable.
         const WRITTEN = 1 << 7;
         /// To the host, some of these zeros are a page store: it would discard or extend them as that.
         const STORED = 1 << 8;

@@ -3,7 +3,7 @@
 use super::{Info, Signal, SignalSet};
 use crate::errno::Result;
 use crate::guest::GuestPtr;
-use crate::task::{FIRST_PID, Task};
+use crate::task::{Task, first_pid};
 use crate::{coordination, cpu, host, syscall};
 use core::sync::atomic::Ordering::SeqCst;
 use libos_protocol::{Call, State, WaitOptions, Which};
@@ -121,7 +121,7 @@ impl Task {
         let any_child = WaitOptions(WEXITED | WNOWAIT | __WALL);
         let is_childless =
             || coordination::with_member(|member| member.wait(process.pid, Which::Any, any_child)).is_err();
-        if process.pid == FIRST_PID && (signal != Signal::SIGSTOP || info.origin[0] == 0 || is_childless()) {
+        if process.pid == first_pid() && (signal != Signal::SIGSTOP || info.origin[0] == 0 || is_childless()) {
             host::launcher::report(&Report::Stopped(signal.number()));
         }
     }

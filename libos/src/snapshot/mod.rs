@@ -62,6 +62,11 @@ impl Restorer {
         Self { bytes, position: 0, handles: handles.into(), shared: Vec::new() }
     }
 
+    /// For handles that came another way than the bytes.
+    pub fn add_handles(&mut self, handles: Vec<Handle>) {
+        self.handles.extend(handles);
+    }
+
     /// What [`Saver::put`] wrote.
     pub fn take<T: DeserializeOwned>(&mut self) -> Result<T> {
         let (value, rest) = postcard::take_from_bytes(&self.bytes[self.position..]).map_err(|_| Errno::EIO)?;

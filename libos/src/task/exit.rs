@@ -1,6 +1,6 @@
 //! The end of a thread, of a process, and of the picoprocess.
 
-use super::{FIRST_PID, Process, StoppedWorld, Task};
+use super::{Process, StoppedWorld, Task, first_pid};
 use crate::signal::SignalSet;
 use crate::{coordination, futex, host, io, syscall};
 use alloc::sync::Arc;
@@ -63,7 +63,7 @@ impl Task {
     pub(super) fn finish(&mut self) {
         self.restart = super::Restart::default();
         self.release_futexes();
-        if self.process.pid == FIRST_PID && self.process.is_ending() {
+        if self.process.pid == first_pid() && self.process.is_ending() {
             end_sandbox(&self.process);
         }
         // The parent must find the pipes closed and the locks free when it hears of the end.
@@ -85,7 +85,7 @@ impl Task {
 }
 
 fn end_process(process: &Process) {
-    if process.pid == FIRST_PID {
+    if process.pid == first_pid() {
         end_sandbox(process);
     }
     let was_last = process.evict();

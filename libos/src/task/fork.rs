@@ -159,7 +159,7 @@ pub fn restore_task(role: Role, mut input: Restorer, creator: Handle) -> Result<
             let program: Program = input.restore()?;
             program.start(&mut task);
         }
-        Role::Leader => return Err(Errno::EINVAL),
+        Role::Leader | Role::Worker => return Err(Errno::EINVAL),
     }
     crate::ipc::cell::release_unused();
     time::rearm();

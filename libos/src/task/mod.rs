@@ -18,6 +18,7 @@ pub mod remote;
 mod run;
 mod scheduling;
 mod sleep;
+mod stand_in;
 mod thread;
 pub mod world;
 

@@ -20,8 +20,13 @@ use libos_protocol::State;
 use pal_abi::{Query, Usage};
 use serde::{Deserialize, Serialize};
 
-/// The process that runs the program. The sandbox ends with it.
+/// The usual ID of the process that runs the program.
 pub const FIRST_PID: Pid = 2;
+
+/// The process with which the sandbox ends. One that splits off keeps its ID.
+pub fn first_pid() -> Pid {
+    host::config().first_pid.unwrap_or(FIRST_PID)
+}
 
 static HOSTED: Mutex<BTreeMap<Pid, Arc<Process>>> = Mutex::new(BTreeMap::new());
 

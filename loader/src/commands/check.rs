@@ -85,6 +85,16 @@ fn describe_network(rules: &Rules) -> Vec<String> {
     lines
 }
 
+fn describe_device(rule: &linux_sandbox::DeviceRule) -> String {
+    let ioctls: Vec<_> = rule.ioctls.iter().map(|request| format!("{request:#x}")).collect();
+    let ioctls = if ioctls.is_empty() { "no ioctl".into() } else { format!("ioctls {}", ioctls.join(", ")) };
+    format!(
+        "{}, the host's device {}, with {ioctls}",
+        if rule.writable { "writable" } else { "read-only" },
+        show(&rule.host)
+    )
+}
+
 fn describe_rule(rule: &Rule, any: &str) -> String {
     let hosts = match rule.hosts {
         Hosts::Any => any.to_owned(),
@@ -118,5 +128,6 @@ fn describe(path: &Path, node: &Node) -> String {
         MountKind::Private { .. } => "private: writable, starts empty, and ends with the run".into(),
         MountKind::Symlink(text) => format!("a link to {}", show(paths::from_bytes(text))),
         MountKind::Proc | MountKind::Sys | MountKind::Dev => "the sandbox's own".into(),
+        MountKind::Device { .. } => node.device.iter().map(describe_device).collect(),
     }
 }

@@ -1,6 +1,7 @@
 //! The command lines. docs/commands.md is their reference.
 
 mod check;
+mod device;
 mod doctor;
 mod named;
 mod options;

@@ -46,18 +46,24 @@ fn run(caller: &Caller) -> Result<Ending> {
     };
     let policy = Policy::compile(request, caller)?;
     let config = policy.config(caller)?;
-    let control = options.name.map(|name| Server::new(&policy.arguments).listen(&name)).transpose()?;
+    let devices = policy.devices()?;
+    let control = options.name.map(|name| Server::new(&policy.arguments, &devices).listen(&name)).transpose()?;
 
     // These come last, so that a mistake above truncates nothing.
     let trace = options.trace.map(|destination| open(&destination, "--trace")).transpose()?;
     let stats = options.stats.map(|destination| open(&destination, "--stats")).transpose()?;
-    let audit = options.audit.map(|path| Audit::start(&path, &policy)).transpose()?;
+    let audit = options.audit.map(|path| Audit::start(&path, &policy, &config.mounts)).transpose()?;
+    for device in &devices {
+        let unusable = |error| Error(format!("can't open the device {}: {}", show(&device.rule.host), reason(&error)));
+        device.set_granted(true).map_err(unusable)?;
+    }
     let plan = Plan {
         enclave: None,
         config: Config { trace: trace.is_some(), stats: stats.is_some(), rewrite: options.rewrite, ..config },
         sources: policy.sources(),
         network: policy.network.clone(),
         limits: policy.limits,
+        devices,
         libos: crate::LIBOS,
         trace: trace.map(Into::into),
         basic: options.basic,

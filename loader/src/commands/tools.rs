@@ -1,6 +1,6 @@
 //! `graphene`: the commands around the launcher.
 
-use super::{check, doctor, named};
+use super::{check, device, doctor, named};
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::glibc;
@@ -41,6 +41,7 @@ fn grammar() -> Command {
                     Command::new("build").about("Build it from the package glibc-source, and install it in ~/.cache"),
                 ),
         )
+        .subcommand(device::grammar())
 }
 
 /// Runs the command, and gives its exit status.
@@ -54,6 +55,7 @@ fn run() -> Result<u8> {
     match matches.subcommand() {
         Some(("check", matches)) => check::run(matches.get_one::<OsString>("FILE").expect("it is required"))?,
         Some(("doctor", _)) => doctor::run()?,
+        Some(("device", matches)) => device::run(matches)?,
         Some(("ps", matches)) => named::ps(matches)?,
         Some(("kill", matches)) => named::kill(matches)?,
         Some(("libc", _)) => build_libc()?,

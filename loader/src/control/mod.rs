@@ -24,6 +24,8 @@ pub enum Request {
     Kill,
     /// Sends this signal to the program, and gives `()`.
     Signal(u8),
+    /// Withdraws or grants the device at this path of the guest's, and gives `()`.
+    Device { path: Vec<u8>, is_granted: bool },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

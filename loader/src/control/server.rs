@@ -2,7 +2,8 @@
 
 use super::{Description, Name, Request};
 use crate::error::{Error, Result, fail, reason};
-use crate::text::{excerpt, quote};
+use crate::text::{excerpt, quote, show};
+use linux_sandbox::Device;
 use linux_sandbox::control::{Connection, Control, Listener, Remote};
 use pal_abi::launch::Order;
 use serde::Serialize;
@@ -14,11 +15,16 @@ use std::time::Instant;
 pub struct Server {
     command: String,
     started: Instant,
+    devices: Vec<Arc<Device>>,
 }
 
 impl Server {
-    pub fn new(arguments: &[OsString]) -> Self {
-        Self { command: excerpt(&arguments.iter().map(quote).collect::<Vec<_>>().join(" ")), started: Instant::now() }
+    pub fn new(arguments: &[OsString], devices: &[Arc<Device>]) -> Self {
+        Self {
+            command: excerpt(&arguments.iter().map(quote).collect::<Vec<_>>().join(" ")),
+            started: Instant::now(),
+            devices: devices.into(),
+        }
     }
 
     pub fn listen(self, name: &Name) -> Result<Control> {
@@ -46,7 +52,21 @@ impl Server {
                 std::mem::forget(connection);
             }
             Request::Signal(number) => answer(&connection, remote.order(Order::Signal(number)).map_err(deaf)),
+            Request::Device { path, is_granted } => answer(&connection, self.set_granted(&path, is_granted)),
         }
+    }
+
+    fn set_granted(&self, path: &[u8], is_granted: bool) -> Result<()> {
+        let path = crate::paths::from_bytes(path);
+        let Some(device) = self.devices.iter().find(|device| device.path == path) else {
+            let paths: Vec<_> = self.devices.iter().map(|device| show(&device.path)).collect();
+            let known = if paths.is_empty() { "none".into() } else { paths.join(", ") };
+            fail!("it has no device at {}; its manifest grants {known}", show(path));
+        };
+        let action = if is_granted { "grant" } else { "withdraw" };
+        device
+            .set_granted(is_granted)
+            .map_err(|error| Error(format!("can't {action} {}: {}", show(path), reason(&error))))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::paths;
 use crate::policy::network::{MAX_RULES, address_rule, connect_rule};
 use crate::policy::{Grant, MAX_MOUNTS, Origin, Shown, limits};
 use crate::text::excerpt;
-use linux_sandbox::{Limits, Rule, Rules};
+use linux_sandbox::{DeviceRule, Limits, Rule, Rules};
 use pal_abi::launch::Limit;
 use reader::{Schema, Table, Value};
 use source::Source;
@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 
 /// The most arguments, or variables, that a manifest may list.
 const MAX_STRINGS: usize = 65_536;
+const MAX_IOCTLS: usize = 256;
 const MAX_HOSTNAME: usize = 64;
 
 const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs", "net", "limits"], later: &["sgx"] };
@@ -30,8 +31,8 @@ const APP: Schema = Schema {
 const FS: Schema = Schema { name: "[fs]", keys: &["system", "mounts"], later: &[] };
 const MOUNT: Schema = Schema {
     name: "a mount",
-    keys: &["path", "host", "access", "cache", "type"],
-    later: &["key", "ioctls", "trusted"],
+    keys: &["path", "host", "access", "cache", "type", "ioctls"],
+    later: &["key", "trusted"],
 };
 const NET: Schema = Schema { name: "[net]", keys: &["listen", "connect", "deny"], later: &[] };
 const LIMITS: Schema = Schema { name: "[limits]", keys: &Limit::KEYS, later: &[] };
@@ -158,9 +159,16 @@ fn mount(value: Value, folder: &Path) -> Result<Grant> {
     let access = table.read("access", |value| value.choice(&["ro", "rw"], &[]))?;
     let cached = table.read("cache", Value::boolean)?.unwrap_or(false);
     let host = table.read("host", |value| value.path(paths::host))?;
-    let is_tmpfs = table.read("type", |value| value.choice(&["tmpfs"], &["encrypted", "device"]))?.is_some();
+    let kind = table.read("type", |value| value.choice(&["tmpfs", "device"], &["encrypted"]))?;
+    let (is_tmpfs, is_device) = (kind == Some("tmpfs"), kind == Some("device"));
+    let ioctls = table.list("ioctls", MAX_IOCTLS, ioctl)?;
     let writable = access == Some("rw");
     let shown = match host {
+        _ if !is_device && !ioctls.is_empty() => Err("only a device has `ioctls`; add `type = \"device\"`"),
+        Some(host) if is_device && !cached => {
+            Ok(Shown::Device(DeviceRule { host: folder.join(host), writable, ioctls }))
+        }
+        _ if is_device => Err("a device needs `host = \"...\"`, and can't be cached"),
         Some(_) if is_tmpfs => Err("a tmpfs starts empty, so it has no `host`; remove `host` or `type`"),
         Some(_) if cached && writable => Err("a writable mount can't be cached; remove `cache` or `access`"),
         Some(host) => Ok(Shown::Host { path: folder.join(host), writable, cached }),
@@ -171,6 +179,14 @@ fn mount(value: Value, folder: &Path) -> Result<Grant> {
     };
     let shown = shown.map_err(|problem| value.error(problem))?;
     Ok(Grant { guest, shown, origin: Origin::Manifest(value.place()) })
+}
+
+fn ioctl(value: Value) -> Result<u32> {
+    let number = value.integer()?;
+    u32::try_from(number).ok().filter(|&request| pal_abi::Ioctl::of(request).is_some()).ok_or_else(|| {
+        let problem = "may carry a pointer or a descriptor, or type on a terminal, so it can't be relayed";
+        value.error(format!("ioctl {number:#x} {problem}; remove it"))
+    })
 }
 
 fn net(table: &Table) -> Result<Rules> {

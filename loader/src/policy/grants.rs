@@ -4,13 +4,16 @@ use super::{Node, Tree};
 use crate::caller::Caller;
 use crate::error::{Error, Result, fail, reason};
 use crate::text::show;
+use linux_sandbox::DeviceRule;
 use pal_abi::launch::MountKind;
 use std::fmt;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 /// The most mounts that a manifest and flags may ask for.
 pub const MAX_MOUNTS: usize = 512;
+/// Each takes a process.
+const MAX_DEVICES: usize = 32;
 
 /// A request for a mount.
 #[derive(Clone, Debug)]
@@ -31,6 +34,8 @@ pub enum Shown {
         cached: bool,
     },
     Tmpfs,
+    /// Its host path may be relative too.
+    Device(DeviceRule),
 }
 
 /// Why a mount is there.
@@ -65,6 +70,9 @@ struct Checked {
 
 /// Adds the manifest's grants and the flags', given in that order.
 pub fn add(tree: &mut Tree, grants: Vec<Grant>, caller: &Caller) -> Result<()> {
+    if grants.iter().filter(|grant| matches!(grant.shown, Shown::Device(_))).count() > MAX_DEVICES {
+        fail!("there are more than {MAX_DEVICES} devices; remove some");
+    }
     if grants.len() > MAX_MOUNTS {
         fail!("there are {} mounts, and the limit is {MAX_MOUNTS}; mount a directory above some", grants.len());
     }
@@ -88,8 +96,25 @@ fn check(grant: &Grant, caller: &Caller) -> Result<Checked> {
             let node = Node::host(check_source(&path)?, *writable, *cached, origin);
             (path, node)
         }
+        Shown::Device(rule) => {
+            let path = caller.directory.as_deref().unwrap_or(Path::new("")).join(&rule.host);
+            let (host, number) = check_device(&path)?;
+            let node = Node::new(MountKind::Device { writable: rule.writable, number }, origin);
+            (path, Node { device: Some(DeviceRule { host, ..rule.clone() }), ..node })
+        }
     };
     Ok(Checked { at_own_path: grant.guest.is_none(), path: grant.guest.clone().unwrap_or(own_path), node })
+}
+
+/// The canonical path of a device, and its major and minor numbers.
+fn check_device(path: &Path) -> Result<(PathBuf, (u32, u32))> {
+    match path.canonicalize().and_then(|host| Ok((host.metadata()?, host))) {
+        Ok((file, host)) if file.file_type().is_char_device() => {
+            Ok((host, (libc::major(file.rdev()), libc::minor(file.rdev()))))
+        }
+        Ok(_) => fail!("{} isn't a character device; correct the path, or remove `type`", show(path)),
+        Err(error) => fail!("can't use the device {}: {}; plug it in, or correct the path", show(path), reason(&error)),
+    }
 }
 
 /// The canonical form of a host path that can be mounted.
@@ -107,7 +132,7 @@ fn check_source(path: &Path) -> Result<PathBuf> {
     let source = path.canonicalize().map_err(unusable)?;
     let kind = source.metadata().map_err(unusable)?.file_type();
     if kind.is_char_device() || kind.is_block_device() {
-        fail!("{name} is a device, which this version of Graphene can't mount; the guest has a /dev of its own");
+        fail!("{name} is a device; a manifest can grant a character device, by a mount with type = \"device\"");
     }
     if source.starts_with("/proc") {
         fail!("the host's /proc can't be mounted, as it leads out of the sandbox; the guest has one of its own");
@@ -139,11 +164,16 @@ fn place(tree: &mut Tree, grant: Checked) -> Result<()> {
 pub fn check_reachable(tree: &Tree) -> Result<()> {
     for (path, node) in tree.iter() {
         let Some((above, upper)) = path.parent().and_then(|parent| tree.covering(parent)) else {
-            if path.parent().is_none() && node.source.as_ref().is_some_and(|source| !source.path.is_dir()) {
+            if path.parent().is_none()
+                && (node.device.is_some() || node.source.as_ref().is_some_and(|source| !source.path.is_dir()))
+            {
                 fail!("{}: only a directory can be mounted at /", node.origin);
             }
             continue;
         };
+        if upper.device.is_some() {
+            fail!("{}: {} lies beneath the device {}", node.origin, show(path), show(above));
+        }
         let Some(source) = &upper.source else { continue };
         // What the upper mount has on the way must be directories, or nothing.
         let mut on_host = source.path.clone();

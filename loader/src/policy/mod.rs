@@ -16,17 +16,18 @@ pub use grants::{Grant, MAX_MOUNTS, Origin, Shown};
 pub use tree::{Node, Tree};
 
 use crate::caller::Caller;
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, fail, reason};
 use crate::glibc::{self, Libc};
 use crate::manifest::Manifest;
 use crate::paths::to_bytes;
 use crate::text::{excerpt, show};
-use linux_sandbox::{Limits, MountSource, Rule, Rules};
+use linux_sandbox::{Device, Limits, MountSource, Rule, Rules};
 use pal_abi::launch::{Config, Mount};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::iter;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// Linux's limit on one argument or variable, with its terminator.
 const MAX_STRING: usize = 128 << 10;
@@ -196,6 +197,15 @@ impl Policy {
             interfaces: network::interfaces(&self.network),
             ..Config::default()
         })
+    }
+
+    /// The devices, none of which is open yet.
+    pub fn devices(&self) -> Result<Vec<Arc<Device>>> {
+        let rules = self.tree.iter().filter_map(|(path, node)| Some((path, node.device.clone()?)));
+        let devices = rules.map(|(path, rule)| Device::new(path.into(), rule).map(Arc::new));
+        devices
+            .collect::<std::io::Result<_>>()
+            .map_err(|error| Error(format!("can't prepare a device: {}", reason(&error))))
     }
 
     /// The host's side of each mount of [`Self::config`].

@@ -1,20 +1,15 @@
 //! The text of network rules, and the host's interfaces.
 
-use crate::error::{Error, Result, fail};
+use crate::error::{Error, Result};
 use crate::text::excerpt;
-use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules, is_host_name};
-use pal_abi::Protocol;
+use linux_sandbox::{Hosts, Rule, Rules};
 use pal_abi::launch::Interface;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::ops::RangeInclusive;
 
 /// The most rules of one kind that a manifest may list.
 pub const MAX_RULES: usize = 1024;
 
 const FORM: &str =
     "a rule is [tcp:|udp:]ADDRESS[/PREFIX]:PORT[-PORT], such as 127.0.0.1:8080, tcp:[::1]:80 or 10.0.0.0/8:*";
-/// The length of the prefix that maps IPv4 into IPv6.
-const MAPPED_PREFIX: u8 = 96;
 
 /// Reads a `listen` or `deny` rule.
 pub fn address_rule(text: &str) -> Result<Rule> {
@@ -28,72 +23,11 @@ pub fn address_rule(text: &str) -> Result<Rule> {
 
 /// Reads a `connect` rule.
 pub fn connect_rule(text: &str) -> Result<Rule> {
-    parse(text).map_err(|Error(problem)| bad_rule(text, &problem))
+    text.parse().map_err(|problem: String| bad_rule(text, &problem))
 }
 
 fn bad_rule(text: &str, problem: &str) -> Error {
     Error(format!("bad rule `{}`: {problem}; {FORM}", excerpt(text)))
-}
-
-fn parse(text: &str) -> Result<Rule> {
-    let (protocol, rest) = match text.split_once(':') {
-        Some((scheme, _)) if text.contains("://") => fail!("leave out `{}://`, and give the port", excerpt(scheme)),
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("tcp") => (Some(Protocol::Tcp), rest),
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("udp") => (Some(Protocol::Udp), rest),
-        _ => (None, text),
-    };
-    match rest.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
-        Some((address, port)) => Ok(Rule { protocol, hosts: hosts(address)?, ports: ports(port)? }),
-        None if number::<u32>(rest).is_some() => fail!("it has no address"),
-        None => fail!("it has no port"),
-    }
-}
-
-/// Digits alone, with no sign.
-fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
-    text.parse().ok().filter(|_| !text.starts_with('+'))
-}
-
-fn ports(text: &str) -> Result<RangeInclusive<u16>> {
-    let port = |text| match number(text) {
-        Some(port @ 1..) => Ok(port),
-        _ => fail!("`{}` isn't a port, which is from 1 to 65535, or * for any", excerpt(text)),
-    };
-    match text.split_once('-') {
-        None if text == "*" => Ok(ANY_PORT),
-        None => port(text).map(|port| port..=port),
-        Some((first, last)) if port(first)? > port(last)? => fail!("the lower port comes first"),
-        Some((first, last)) => Ok(port(first)?..=port(last)?),
-    }
-}
-
-fn hosts(text: &str) -> Result<Hosts> {
-    if text == "*" {
-        return Ok(Hosts::Any);
-    }
-    let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
-    if is_host_name(&name) {
-        return Ok(Hosts::Name(name));
-    }
-    // An IPv6 prefix may stand inside the brackets or after them.
-    let (is_v6, bare) = (text.starts_with('[') && text.contains(']'), text.replacen('[', "", 1).replacen(']', "", 1));
-    let (address, prefix) = bare.split_once('/').map_or((&*bare, None), |(address, prefix)| (address, Some(prefix)));
-    let (ip, bits) = match (address.parse::<Ipv4Addr>(), address.parse::<Ipv6Addr>()) {
-        (Ok(ip), _) if bare == text => (IpAddr::from(ip), 32),
-        (_, Ok(ip)) if is_v6 => (ip.into(), 128),
-        _ if address.is_empty() => fail!("it has no address"),
-        _ if !is_v6 && address.contains(':') => {
-            fail!("the protocol is tcp or udp, and an IPv6 address needs [brackets]")
-        }
-        _ => fail!("`{}` isn't an IP address or a host's whole name", excerpt(text)),
-    };
-    let Some(prefix) = prefix.map_or(Some(bits), number).filter(|prefix| *prefix <= bits) else {
-        fail!("the prefix must be from 0 to {bits}");
-    };
-    Ok(match ip.to_canonical() {
-        v4 if v4 != ip && prefix >= MAPPED_PREFIX => Hosts::Range(v4, prefix - MAPPED_PREFIX),
-        _ => Hosts::Range(ip, prefix),
-    })
 }
 
 /// The host's addresses, if the rules reach beyond loopback. Resolvers look at them to choose a family.
@@ -116,8 +50,8 @@ pub fn interfaces(rules: &Rules) -> Vec<Interface> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use pal_abi::Address;
-    use std::net::SocketAddr;
+    use pal_abi::{Address, Protocol};
+    use std::net::{Ipv4Addr, SocketAddr};
 
     fn rules(listen: &str, connect: &str, deny: &str) -> Rules {
         let list = |text: &str| text.split_whitespace().map(|rule| address_rule(rule).unwrap()).collect();

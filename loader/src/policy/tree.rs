@@ -4,7 +4,7 @@ use super::Origin;
 use crate::error::{Result, fail};
 use crate::paths;
 use crate::text::show;
-use linux_sandbox::MountSource;
+use linux_sandbox::{DeviceRule, MountSource};
 use pal_abi::launch::MountKind;
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -19,17 +19,19 @@ pub struct Node {
     pub kind: MountKind,
     /// Present for a [`MountKind::Host`].
     pub source: Option<MountSource>,
+    /// Present for a [`MountKind::Device`].
+    pub device: Option<DeviceRule>,
     pub origin: Origin,
 }
 
 impl Node {
     pub fn new(kind: MountKind, origin: Origin) -> Self {
-        Self { kind, source: None, origin }
+        Self { kind, source: None, device: None, origin }
     }
 
     pub fn host(path: PathBuf, writable: bool, cached: bool, origin: Origin) -> Self {
         let source = MountSource { path, unprivileged: origin == Origin::System };
-        Self { kind: MountKind::Host { writable, cached }, source: Some(source), origin }
+        Self { kind: MountKind::Host { writable, cached }, source: Some(source), device: None, origin }
     }
 
     pub fn link(text: &Path) -> Self {

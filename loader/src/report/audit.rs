@@ -1,37 +1,31 @@
 //! `--audit`.
 
 use crate::error::{Error, Result, reason};
-use crate::paths;
 use crate::policy::Policy;
 use crate::text::{say, show};
 use linux_sandbox::audit::{self, Log};
-use pal_abi::launch::{Denial, MountKind, Report};
+use pal_abi::launch::{Mount, MountKind, Report};
 use std::fs::File;
 use std::path::Path;
 
-pub struct Audit<'a> {
+pub struct Audit {
     log: Log,
-    policy: &'a Policy,
+    mounts: Vec<Mount>,
 }
 
-impl<'a> Audit<'a> {
-    pub fn start(path: &Path, policy: &'a Policy) -> Result<Self> {
+impl Audit {
+    pub fn start(path: &Path, policy: &Policy, mounts: &[Mount]) -> Result<Self> {
         let log = File::create(path).and_then(Log::start);
         let log = log.map_err(|error| Error(format!("--audit: can't write to {}: {}", show(path), reason(&error))))?;
         if let Some(mount) = writable_mount_above(path, policy) {
             let (path, mount) = (show(path), show(mount));
             say(&format!("--audit: the program can change {path}, since {mount} is writable; keep the log elsewhere"));
         }
-        Ok(Self { log, policy })
+        Ok(Self { log, mounts: mounts.into() })
     }
 
     pub fn record(&self, report: &Report) {
-        let is_plain_miss =
-            |path: &Path| self.policy.tree.covering(path).is_some_and(|(_, node)| node.is_private()) && !path.exists();
-        match report {
-            Report::Denied { denial: Denial::Hidden, path } if is_plain_miss(paths::from_bytes(path)) => {}
-            _ => audit::record_report(report),
-        }
+        audit::record_report(report, &self.mounts);
     }
 
     pub fn finish(self) {

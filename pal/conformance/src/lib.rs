@@ -21,7 +21,7 @@ mod checks;
 pub mod harness;
 pub mod support;
 
-pub use checks::CHECKS;
+pub use checks::{CHECKS, splitting};
 pub use harness::PASSED;
 
 #[cfg(freestanding)]

@@ -93,7 +93,7 @@ fn each_example_has_a_test() {
     let tests =
         [include_str!("databases.rs"), include_str!("runtimes.rs"), include_str!("tools.rs"), include_str!("web.rs")];
     for entry in fs::read_dir(harness::repository().join("manifests")).unwrap() {
-        let manifest = entry.unwrap().file_name().to_str().unwrap().replace(".conf", ".toml");
+        let manifest = entry.unwrap().file_name().to_str().unwrap().replace(".conf", ".toml").replace(".py", ".toml");
         assert!(tests.concat().contains(&format!("({manifest:?}")), "no test uses {manifest}");
     }
 }

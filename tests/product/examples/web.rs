@@ -97,3 +97,23 @@ fn apache_prefork() {
 fn apache_event() {
     apache("event");
 }
+
+#[test]
+fn workers_that_confine_themselves() {
+    let service = Service::new("per-user.toml", "8080");
+    service.scratch.write("per-user.py", super::example("per-user.py"));
+    service.scratch.write("users/alice/notes", "hers");
+    service.scratch.write("users/bob/notes", "his");
+    let _server = service.start("");
+    thread::scope(|scope| {
+        for (path, content) in [("/alice/notes", "hers"), ("/bob/notes", "his")] {
+            let service = &service;
+            scope.spawn(move || (0..4).for_each(|_| assert_eq!(get(service, path, "200"), content)));
+        }
+    });
+    for path in ["/alice/../bob/notes", "/alice//users/bob/notes", "/alice//app/server.py", "/carol/notes"] {
+        get(&service, path, "404");
+    }
+    service.curl("/alice/new").args(["-X", "PUT", "--data", "fresh"]).run().prints("fresh");
+    assert_eq!(service.scratch.read("users/alice/new"), "fresh");
+}

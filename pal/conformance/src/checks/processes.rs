@@ -127,18 +127,6 @@ pub fn alarms() {
     }
 }
 
-pub fn splitting() {
-    let readable = [mount("/fixed")];
-    let policy = Narrowing { readable: readable.as_slice().into(), writable: [].as_slice().into() };
-    let Some(split) = given(Capabilities::SPLIT, pal().sandbox_set_policy(&policy)) else { return };
-    instruct(&split, |creator| {
-        let index = config().mounts.iter().position(|mount| mount.path == b"/data");
-        assert!(index.is_none_or(|index| make(&start().mounts[index], "new", Create::File(0o644)).is_err()));
-        write(&creator, &content(&open(mount("/fixed"), "greeting", Access::Read).or_fail())).or_fail();
-    });
-    assert_eq!(read(&split.stream).or_fail(), b"hello\n");
-}
-
 pub fn many_processes() {
     let (reader, writer) = pipe(PipeKind::OneWay);
     let writer = core::cell::Cell::new(Some(writer));

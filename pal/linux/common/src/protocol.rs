@@ -92,6 +92,12 @@ pub enum Request<'a> {
     Affinity(Thread),
     /// Sets it.
     SetAffinity(Thread, CpuSet),
+    /// \[files, streams\] Starts a sandbox with the `Terms` in the payload. Gives the two handles of a `Created`.
+    Split,
+    /// Gives what stands for the device that is the mount with this index.
+    OpenDevice(u32),
+    /// \[that\] Makes a call on the device. The payloads are its input and output.
+    Device(pal_abi::DeviceCall),
     /// Gives a `SystemInfo`.
     System,
     /// Sends a thread the signal that interrupts it.

@@ -15,6 +15,7 @@ mod paths;
 mod raw;
 mod requests;
 mod seeded;
+mod splitting;
 
 pub use raw::use_own_instruction;
 
@@ -31,6 +32,7 @@ pub const CHECKS: &[pal_conformance::harness::Check] = pal_conformance::checks! 
     paths: [outside, read_only, inherited_streams, descriptors]
     requests: [strangers, leased_file, silence]
     seeded: [garbage, walks]
+    splitting: [worker_taken_over, wider_requests]
 };
 
 #[cfg(freestanding)]

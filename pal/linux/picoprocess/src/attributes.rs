@@ -44,6 +44,9 @@ pub fn query(object: &Handle, query: Query<'_>) -> Result<u64> {
             (*access, *mode) = open_mode(fd?)?;
             Ok(0)
         }
+        Query::Device(call, input, mut output) => {
+            Ok(monitor::send(&Request::Device(call), &[fd?], &[(&*input).into()])?.wait(false, &mut output)?.value)
+        }
         Query::Unread => terminal::unread(fd?),
         Query::Unsent => terminal::unsent(fd?),
         Query::Capacity => capacity(fd?, F_GETPIPE_SZ, 0),

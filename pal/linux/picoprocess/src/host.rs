@@ -134,9 +134,8 @@ impl Host for Linux {
         process::exit(code)
     }
 
-    /// This host doesn't declare [`Capabilities::SPLIT`].
-    fn sandbox_set_policy(_: &Narrowing<'_>) -> Result<Created> {
-        Err(Error::Unsupported)
+    fn sandbox_set_policy(policy: &Narrowing<'_>) -> Result<Created> {
+        process::split(policy)
     }
 
     fn system_time_query(clock: Clock) -> Result<u64> {

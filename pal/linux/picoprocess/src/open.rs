@@ -94,6 +94,7 @@ fn device(device: Device) -> Result<Handle> {
         Device::Timer(clock) => create(Capabilities::COUNTERS, Object::Timer(clock)),
         Device::ReadinessSet => create(Capabilities::READINESS_SETS, Object::ReadinessSet),
         Device::FileWatcher => create(Capabilities::FILE_WATCHES, Object::FileWatcher),
+        Device::Granted(mount) => from_monitor(Kind::Stream, &Request::OpenDevice(mount)),
         Device::Memory => create(Capabilities::SHARED_MEMORY, Object::Memory),
     }
 }

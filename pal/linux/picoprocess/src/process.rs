@@ -68,6 +68,18 @@ pub unsafe fn create(mode: Creation) -> Result<Created> {
     Ok(Created { process: handle::owning(Kind::Process, Owned(pidfd), id as u32), stream: Handle::NONE })
 }
 
+pub fn split(policy: &pal_abi::Narrowing<'_>) -> Result<Created> {
+    sandbox::require(Capabilities::SPLIT)?;
+    let mut room = [0; 2 * pal_abi::split::MAX_KEPT];
+    let fds = room.get_mut(..policy.files.len() + policy.streams.len()).ok_or(Error::Invalid)?;
+    for (fd, handle) in fds.iter_mut().zip(policy.files.iter().chain(policy.streams.iter())) {
+        *fd = handle::fd(handle)?;
+    }
+    let pending = monitor::send(&Request::Split, fds, &[(&*policy.terms).into()])?;
+    let mut reply = pending.wait(false, &mut []).map_err(creation_error)?;
+    Ok(Created { process: handle::stream(reply.take_fd()?), stream: handle::stream(reply.take_fd()?) })
+}
+
 pub fn exit(code: u8) -> ! {
     loop {
         // SAFETY: nothing runs afterwards.

@@ -11,6 +11,7 @@ use crate::monitor::{
 };
 use crate::privileged::{self, Trees};
 use crate::scratch::Scratch;
+use crate::split::Heritage;
 use crate::view::{self, Roots};
 use crate::witness::Witness;
 use crate::{Ending, Error, Plan, images, os};
@@ -82,6 +83,10 @@ pub struct Setup<'a> {
     pub resolver: OwnedFd,
     /// Where the launcher asks its [`Witness`].
     pub questions: OwnedFd,
+    /// Where the launcher takes requests for splits.
+    pub petitions: OwnedFd,
+    /// If this sandbox is a split.
+    pub heritage: Option<&'a Heritage>,
 }
 
 fn open(path: impl AsRef<Path>, flags: OFlags) -> rustix::io::Result<OwnedFd> {
@@ -122,7 +127,9 @@ impl Setup<'_> {
         let sgx_device = Device::find(self.plan.enclave)?;
         let own_fds = open("/proc/self/fd", OFlags::PATH).to("open /proc/self/fd")?;
         let standard = standard_streams()?;
-        let gifts = standard.iter().copied().chain([random.as_fd()]).chain(self.plan.trace.as_ref().map(AsFd::as_fd));
+        let kept = self.heritage.map(|heritage| heritage.streams.take()).unwrap_or_default();
+        let streams: Vec<_> = standard.iter().copied().chain(kept.iter().map(AsFd::as_fd)).collect();
+        let gifts = streams.iter().copied().chain([random.as_fd()]).chain(self.plan.trace.as_ref().map(AsFd::as_fd));
         let inherited = gifts.map(Inherited::describe).collect::<Result<Vec<_>, _>>().to("examine a stream")?;
         let pal = images::pal().to("make the PAL's file")?;
         let memory_mount = monitor::identify(&pal).to("examine the PAL's file")?.mount;
@@ -149,6 +156,9 @@ impl Setup<'_> {
                 )
             }
         };
+        if self.heritage.is_some_and(|heritage| !heritage.expects(&roots.mounts)) {
+            return Err(Error("a path doesn't lead to the file that the old sandbox has there".into()));
+        }
         let pinned = Pinned::find(&self.plan.config.mounts, &roots).to("find the directories between mounts")?;
         // From here on the monitor names any descriptor by its number, as a relative path.
         process::fchdir(own_fds).to("enter /proc/self/fd")?;
@@ -160,12 +170,13 @@ impl Setup<'_> {
             .to("follow the launcher")?;
         let landlock = self.layers.landlock_version();
         let rules =
-            landlock.map(|version| self.landlock_rules(version, &roots, &standard, &fd_info, sgx_device.as_ref()));
+            landlock.map(|version| self.landlock_rules(version, &roots, &streams, &fd_info, sgx_device.as_ref()));
         let mut guests_rules = rules.transpose().to("set up Landlock")?;
         // The monitor moves files for the guest, so a version that forbids that is for picoprocesses alone.
         if let Some(rules) = guests_rules.take_if(|_| landlock >= Some(landlock::FIRST_WITH_MOVES)) {
             rules.enforce().to("set up Landlock")?;
         }
+        drop(kept);
         let accounts = self.accounts(&roots).to("measure the private directories")?;
         let mut restrictions = if accounts.counts_memfds { restriction::NO_ANONYMOUS_SHARING } else { 0 };
         if grants.is_some() && landlock < Some(landlock::FIRST_WITH_SCOPES) {
@@ -207,9 +218,11 @@ impl Setup<'_> {
         let network = Network::new(self.plan, &self.resolver, &random).to("prepare the network")?;
         let host_servers = self.host_servers(&roots).to("examine a mount")?;
         let policy = Policy { inherited, pinned, grants, host_servers, accounts, memory_mount };
-        let monitor = Monitor::new(policy, network, children, nursery, requests, self.news.as_fd());
+        let splits = monitor::Splits { plan: self.plan, launcher: &self.petitions, roots: &roots.mounts };
+        let monitor = Monitor::new(policy, network, children, nursery, splits, requests, self.news.as_fd());
         let monitor = monitor.to("prepare the reference monitor")?;
-        monitor.run(random.as_fd(), &Witness::new(self.questions.as_fd()).to("take signals")?)
+        let creator = self.heritage.and_then(|heritage| heritage.creator.take());
+        monitor.run(creator, random.as_fd(), &Witness::new(self.questions.as_fd()).to("take signals")?)
     }
 
     /// Hands the warden the private directories.
@@ -217,7 +230,7 @@ impl Setup<'_> {
         let Some(meter) = self.meter else { return Ok(Accounts::default()) };
         let has_namespaces = matches!(self.route, Route::Namespaces(_));
         let counts_private_files = !has_namespaces && self.plan.limits.counts_private_files();
-        roots.store.iter().try_for_each(|store| meter.note(Note::Store, store.as_fd()))?;
+        roots.store.iter().try_for_each(|store| meter.note_store(store, self.heritage.is_some()))?;
         for (mount, root) in self.plan.config.mounts.iter().zip(&roots.mounts) {
             if let (MountKind::Private { .. }, Some(root), true) = (&mount.kind, root, counts_private_files) {
                 meter.note_file(Note::PrivateFile, root)?;
@@ -308,7 +321,7 @@ fn standard_streams() -> Result<Vec<BorrowedFd<'static>>, Error> {
     }
 }
 
-fn drop_privileges() -> rustix::io::Result<()> {
+pub fn drop_privileges() -> rustix::io::Result<()> {
     let none = CapabilitySet::empty();
     thread::set_no_new_privs(true)?;
     thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;

@@ -11,11 +11,13 @@ use crate::privileged::{self, Trees};
 use crate::resolver::Resolver;
 use crate::scratch::Scratch;
 use crate::signals::{Held, Relay};
+use crate::split::{Deputies, Heritage};
 use crate::{Ending, Error, Plan, host_mounts, os};
 use pal_abi::launch::{MAX_MESSAGE, MountKind, Report};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::cell::Cell;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 /// Runs a sandbox to its end. The caller must have one thread, and loses its standard input and output.
@@ -33,25 +35,48 @@ pub fn run_named(plan: Plan, control: Option<Control>, on_report: &mut dyn FnMut
     let layers = Layers::wanted()?;
     let signals = Held::new().to("take signals")?;
     let warden = Warden::start(plan.limits, layers.cgroups)?;
-    let ending = run_metered(&plan, layers, warden.as_ref().map(|warden| &warden.meter), &signals, control, on_report);
+    let standing = Standing { plan: &plan, layers, meter: warden.as_ref().map(|warden| &warden.meter), depth: 0 };
+    let control = Cell::new(control);
+    let ending = build(standing, None, &|| drop(control.take()), |sandbox, standing| {
+        sandbox.follow(standing, control.take(), &signals, on_report)
+    });
     let Some(verdict) = warden.map(Warden::finish).transpose()? else { return ending };
     verdict.reached.into_iter().map(Report::LimitReached).for_each(on_report);
     verdict.passed.map_or(ending, |limit| Ok(Ending::Passed(limit)))
 }
 
-fn run_metered(
-    plan: &Plan,
-    layers: Layers,
-    meter: Option<&Meter>,
-    signals: &Held,
-    mut control: Option<Control>,
-    on_report: &mut dyn FnMut(Report),
-) -> Result<Ending, Error> {
-    let trees = Trees::new(plan, layers);
-    if layers.namespaces
-        && let Some(sandbox) = Sandbox::start(plan, layers, meter, Route::Namespaces(&trees), &mut control)?
-    {
-        return sandbox.follow(signals, on_report);
+/// What a sandbox is built by, and its splits after it.
+#[derive(Clone, Copy)]
+pub(crate) struct Standing<'a> {
+    pub plan: &'a Plan,
+    pub layers: Layers,
+    pub meter: Option<&'a Meter>,
+    /// How many splits lead to it.
+    pub depth: usize,
+}
+
+impl Standing<'_> {
+    /// Those that building a sandbox takes.
+    pub fn descriptors(self) -> impl Iterator<Item = RawFd> {
+        self.meter.into_iter().flat_map(Meter::descriptors).chain(self.plan.trace.iter().map(AsRawFd::as_raw_fd))
+    }
+}
+
+/// Builds a sandbox, has `follow` see it to its end, and clears it away. The monitor runs `forget` first.
+pub(crate) fn build<T>(
+    mut standing: Standing<'_>,
+    heritage: Option<&Heritage>,
+    forget: &dyn Fn(),
+    follow: impl FnOnce(Sandbox, Standing<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let trees = Trees::new(standing.plan, standing.layers);
+    if standing.layers.namespaces {
+        match Sandbox::start(standing, heritage, Route::Namespaces(&trees), forget)? {
+            Some(sandbox) => return follow(sandbox, standing),
+            // A split is never guarded less than the sandbox that it leaves.
+            None if heritage.is_some() => return Err(Error("the host allows no more user namespaces".into())),
+            None => standing.layers.namespaces = false,
+        }
     }
     if !trees.to_hide.is_empty() {
         return Err(privileged::refusal());
@@ -60,8 +85,8 @@ fn run_metered(
     // The monitor cleans up if the launcher is killed, and the launcher if the monitor is.
     let orphans = Children::adopt().to("list child processes")?;
     let scratch = Scratch::create()?;
-    let ending = Sandbox::start(plan, layers, meter, Route::Monitor(&scratch), &mut control)
-        .and_then(|sandbox| sandbox.ok_or_else(lost_monitor)?.follow(signals, on_report));
+    let ending = Sandbox::start(standing, heritage, Route::Monitor(&scratch), forget)
+        .and_then(|sandbox| follow(sandbox.ok_or_else(lost_monitor)?, standing));
     orphans.kill_all();
     scratch.remove();
     ending
@@ -72,15 +97,24 @@ fn lost_monitor() -> Error {
 }
 
 /// The monitor's process. Dropping it ends the sandbox, and waits until it is gone.
-struct Monitor {
+pub(crate) struct Monitor {
     process: os::Child,
-    news: OwnedFd,
+    pub news: OwnedFd,
 }
 
 impl Monitor {
     fn end(&self) -> Option<rustix::process::WaitIdStatus> {
         let _ = rustix::net::shutdown(&self.news, rustix::net::Shutdown::Write);
         layers::wait_for(&self.process)
+    }
+
+    /// For when there is news. The guest may have said that the program died of a signal.
+    pub fn ending(&self, fatal_signal: Option<u8>) -> Result<Ending, Error> {
+        match News::receive(&self.news) {
+            Some((News::Ended(ending), _)) => Ok(fatal_signal.map_or(ending, Ending::Killed)),
+            Some((News::Failed(text), _)) => Err(Error(text)),
+            _ => self.death(),
+        }
     }
 
     /// What it means that the monitor is gone without a word.
@@ -98,29 +132,27 @@ impl Drop for Monitor {
     }
 }
 
-struct Sandbox {
-    monitor: Monitor,
-    /// The other end of `Device::Launcher`.
-    stream: OwnedFd,
-    first_process: OwnedFd,
-    resolver: Arc<Resolver>,
+pub(crate) struct Sandbox {
+    pub monitor: Monitor,
+    pub remote: Arc<Remote>,
+    pub resolver: Resolver,
+    pub deputies: Deputies,
     witness: OwnedFd,
-    control: Option<Control>,
 }
 
 impl Sandbox {
     /// `None` if the host refuses namespaces.
     fn start(
-        plan: &Plan,
-        layers: Layers,
-        meter: Option<&Meter>,
+        Standing { plan, layers, meter, .. }: Standing<'_>,
+        heritage: Option<&Heritage>,
         route: Route<'_>,
-        control: &mut Option<Control>,
+        forget: &dyn Fn(),
     ) -> Result<Option<Self>, Error> {
         let [news, monitors_news] = channel::pair().to("make a socket")?;
         let [stream, guests_stream] = channel::pair().to("make a socket")?;
         let [resolver, monitors_resolver] = channel::pair().to("make a socket")?;
         let [witness, questions] = channel::pair().to("make a socket")?;
+        let [petitions, monitors_petitions] = channel::pair().to("make a socket")?;
         let setup = Setup {
             plan,
             layers,
@@ -132,19 +164,21 @@ impl Sandbox {
             stream: guests_stream,
             resolver: monitors_resolver,
             questions,
+            petitions: monitors_petitions,
+            heritage,
         };
         let flags = if matches!(route, Route::Namespaces(_)) { confine::NAMESPACES } else { 0 };
         // The child closes the launcher's ends, so that it sees the launcher die. Here they are never taken.
-        let mut ours = Some((news, stream, resolver, witness));
+        let mut ours = Some((news, stream, resolver, witness, petitions));
         let process = match os::fork(flags, || {
             ours.take();
-            control.take();
+            forget();
             setup.become_monitor()
         }) {
             Err(error) if flags != 0 && confine::is_refusal(error) => return Ok(None),
             result => result.to("start the reference monitor")?,
         };
-        let (news, stream, resolver, witness) = ours.ok_or_else(lost_monitor)?;
+        let (news, stream, resolver, witness, petitions) = ours.ok_or_else(lost_monitor)?;
         let monitor = Monitor { process, news };
         loop {
             match (News::receive(&monitor.news), route) {
@@ -154,8 +188,9 @@ impl Sandbox {
                 }
                 (Some((News::Started, Some(first_process))), _) => {
                     let resolver = Resolver::new(plan.network.clone(), resolver);
-                    let control = control.take();
-                    return Ok(Some(Self { monitor, stream, first_process, resolver, witness, control }));
+                    let deputies = Deputies::new(petitions).to("prepare for splits")?;
+                    let remote = Arc::new(Remote { stream, first_process });
+                    return Ok(Some(Self { monitor, remote, resolver, deputies, witness }));
                 }
                 (Some((News::NoNamespaces, _)), _) => return Ok(None),
                 (Some((News::Failed(text), _)), _) => return Err(Error(text)),
@@ -164,13 +199,18 @@ impl Sandbox {
         }
     }
 
-    fn follow(self, signals: &Held, on_report: &mut dyn FnMut(Report)) -> Result<Ending, Error> {
-        let Self { monitor, stream, first_process, resolver, witness, control } = self;
+    fn follow(
+        self,
+        standing: Standing<'_>,
+        control: Option<Control>,
+        signals: &Held,
+        on_report: &mut dyn FnMut(Report),
+    ) -> Result<Ending, Error> {
+        let Self { monitor, remote, resolver, deputies, witness } = self;
         // Something harmless takes the numbers of the two streams, whose peers must see the guest close them.
         (0..2)
-            .try_for_each(|number| os::replace_standard_stream(number, first_process.as_fd()))
+            .try_for_each(|number| os::replace_standard_stream(number, remote.first_process.as_fd()))
             .to("let go of the standard streams")?;
-        let remote = Arc::new(Remote { stream, first_process });
         let stream = &remote.stream;
         let mut relay = Relay::new(&remote, witness);
         let mut buffer = vec![0; MAX_MESSAGE];
@@ -178,12 +218,16 @@ impl Sandbox {
         let mut watched = [monitor.news.as_fd(), signals.queue.as_fd(), stream.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::RDHUP))
             .to_vec();
-        // The name server's threads start with its first job.
+        // The name server starts with its first job.
         let mut first_job = Some(PollFd::new(&resolver.monitor, PollFlags::IN));
         loop {
             watched.extend(first_job.clone());
             watched.extend(control.iter().map(|control| PollFd::from_borrowed_fd(control.socket(), PollFlags::IN)));
+            watched.push(PollFd::new(&deputies, PollFlags::IN));
             retry_on_intr(|| poll(&mut watched, None)).to("wait for the sandbox")?;
+            if watched.pop().is_some_and(|splits| !splits.revents().is_empty()) {
+                deputies.serve(standing, on_report);
+            }
             if let Some(control) = &control
                 && watched.pop().is_some_and(|socket| !socket.revents().is_empty())
             {
@@ -226,11 +270,8 @@ impl Sandbox {
                 watched.truncate(2);
             }
         }
+        deputies.dismiss(on_report);
         resolver.refused().into_iter().map(Report::LookupDenied).for_each(on_report);
-        match News::receive(&monitor.news) {
-            Some((News::Ended(ending), _)) => Ok(fatal_signal.map_or(ending, Ending::Killed)),
-            Some((News::Failed(text), _)) => Err(Error(text)),
-            _ => monitor.death(),
-        }
+        monitor.ending(fatal_signal)
     }
 }

@@ -33,7 +33,7 @@ impl Layers {
             None => usize::MAX,
         };
         let mut layers =
-            Self { namespaces: true, landlock: true, newest_landlock, cgroups: true, withheld: Capabilities::SPLIT };
+            Self { namespaces: true, landlock: true, newest_landlock, cgroups: true, withheld: Capabilities::empty() };
         for word in std::env::var_os(DISABLE).unwrap_or_default().to_string_lossy().split(',').map(str::trim) {
             match word {
                 "" => {}

@@ -4,6 +4,7 @@ use linux_common::sys::{self, Owned};
 use linux_common::syscall;
 use linux_raw_sys::general::{AT_EMPTY_PATH, AT_RECURSIVE, CLONE_PIDFD, F_SETOWN, F_SETSIG, mount_attr};
 use linux_raw_sys::landlock::*;
+use pal_abi::Ioctl;
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 use std::ffi::{CStr, c_int, c_void};
@@ -43,6 +44,29 @@ pub fn fork(flags: u32, body: impl FnOnce()) -> Result<Child> {
         Some(id) => Ok(Child { id, pidfd: adopt(Owned(pidfd)) }),
         None => exit(catch_unwind(AssertUnwindSafe(body)).map_or(FAILURE, |()| 0)),
     }
+}
+
+/// Like [`fork`], where there may be other threads. `body` may allocate, but can take no other lock that they do.
+pub fn fork_among_threads(body: impl FnOnce()) -> Result<Child> {
+    // SAFETY: the C library hands the copy a sound heap, and the copy never returns to the caller.
+    let id = match unsafe { libc::fork() } {
+        0 => exit(catch_unwind(AssertUnwindSafe(body)).map_or(FAILURE, |()| 0)),
+        id => Pid::from_raw(id.max(0)).ok_or(Errno::AGAIN)?,
+    };
+    rustix::process::pidfd_open(id, rustix::process::PidfdFlags::empty()).map(|pidfd| Child { id, pidfd })
+}
+
+/// Makes an ioctl that [`Ioctl`] knows, with `value` or `input` as its argument. Gives its result and its output.
+pub fn control_device(device: &OwnedFd, request: u32, value: u32, input: &[u8]) -> Result<(usize, Vec<u8>)> {
+    let ioctl = Ioctl::of(request).filter(|ioctl| ioctl.input == input.len()).ok_or(Errno::INVAL)?;
+    // Room for the largest size that a number can state, in case a driver takes no notice of that.
+    let mut buffer = input.to_vec();
+    buffer.resize(1 << 14, 0);
+    let argument = if ioctl.input + ioctl.output == 0 { value as usize } else { buffer.as_mut_ptr() as usize };
+    // SAFETY: such a request touches no memory but its argument, which is plain bytes.
+    let result = lift(unsafe { syscall!(__NR_ioctl, device.as_raw_fd(), request, argument) })?;
+    buffer.truncate(ioctl.output);
+    Ok((result, buffer))
 }
 
 /// Ends the process, and leaves the buffers and exit handlers that it shares with its parent alone.

@@ -16,6 +16,8 @@ pub struct Plan {
     /// The addresses that it may use.
     pub network: crate::Rules,
     pub limits: crate::Limits,
+    /// For the mounts of kind `MountKind::Device`. One that isn't here can't be opened.
+    pub devices: Vec<std::sync::Arc<crate::Device>>,
     /// The libOS's ELF image. The start is quicker if the program embeds it at a page boundary.
     pub libos: &'static [u8],
     /// Where `--trace` goes.

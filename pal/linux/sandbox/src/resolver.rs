@@ -1,14 +1,17 @@
-//! The sandbox's name server. It runs in the launcher, on the host's own resolver, and starts when first needed.
+//! The sandbox's name server. It is a helper of the launcher's, on the host's own resolver, and starts when first needed.
+//! Were it a thread, a copy of the launcher could be born with that resolver's locks taken.
 //!
 //! The monitor sends it [`Job`]s, and it tells the monitor the addresses of each name that a rule has.
 
+use crate::helper::{self, Helper};
 use crate::{Rules, channel};
 use pal_abi::Protocol;
 use serde::{Deserialize, Serialize};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use std::cell::OnceCell;
 use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -38,25 +41,46 @@ pub type Update = (String, Vec<IpAddr>);
 pub struct Resolver {
     rules: Rules,
     pub monitor: OwnedFd,
-    refused: Mutex<Vec<String>>,
+    process: OnceCell<Helper>,
 }
 
 impl Resolver {
-    pub fn new(rules: Rules, monitor: OwnedFd) -> Arc<Self> {
-        Arc::new(Self { rules, monitor, refused: Mutex::default() })
+    pub fn new(rules: Rules, monitor: OwnedFd) -> Self {
+        Self { rules, monitor, process: OnceCell::new() }
     }
 
-    /// Takes the monitor's jobs from now on. Without threads, lookups time out.
-    pub fn start(self: &Arc<Self>) {
-        let resolver = self.clone();
-        let _ = thread::Builder::new().spawn(move || resolver.take_jobs());
+    /// Takes the monitor's jobs from now on. Without a process or threads, lookups time out.
+    pub fn start(&self) {
+        let process = Helper::start(&[self.monitor.as_raw_fd()], |launcher| {
+            helper::die_on_hang_up(&launcher);
+            if let Ok(monitor) = self.monitor.try_clone() {
+                Arc::new(Server { rules: self.rules.clone(), monitor, launcher, refused: Mutex::default() })
+                    .take_jobs();
+            }
+        });
+        let _ = process.map(|process| self.process.set(process));
     }
 
     /// The first names that the guest asked for in vain.
     pub fn refused(&self) -> Vec<String> {
-        self.refused.lock().map(|names| names.clone()).unwrap_or_default()
+        let next = || {
+            let name =
+                String::from_utf8(channel::receive(&self.process.get()?.line, &mut [0; 256], false).ok()?.bytes.into());
+            name.ok().filter(|name| !name.is_empty())
+        };
+        std::iter::from_fn(next).collect()
     }
+}
 
+struct Server {
+    rules: Rules,
+    monitor: OwnedFd,
+    /// Is told each name in `refused`.
+    launcher: OwnedFd,
+    refused: Mutex<Vec<String>>,
+}
+
+impl Server {
     fn take_jobs(self: Arc<Self>) {
         let mut buffer = [0; 16];
         while let Ok(mut message) = channel::receive(&self.monitor, &mut buffer, true)
@@ -107,7 +131,7 @@ impl Resolver {
         reply.build_bytes_vec_compressed().ok()
     }
 
-    /// A name that the rules don't allow never leaves the launcher, since a query can carry data.
+    /// A name that the rules don't allow never leaves this process, since a query can carry data.
     fn judge(&self, name: String) -> Result<String, RCODE> {
         if !crate::is_host_name(&name) || name.ends_with(".in-addr.arpa") || name.ends_with(".ip6.arpa") {
             return Err(RCODE::NameError);
@@ -120,6 +144,7 @@ impl Resolver {
             && refused.len() < MAX_REFUSED
             && !refused.contains(&name)
         {
+            let _ = channel::send(&self.launcher, [name.as_bytes()], channel::NO_FDS);
             refused.push(name);
         }
         Err(RCODE::NameError)

@@ -69,7 +69,7 @@ const fn v6([first, second, third]: [u16; 3]) -> IpAddr {
     IpAddr::V6(Ipv6Addr::new(first, second, third, 0, 0, 0, 0, 0))
 }
 
-fn is_within(ip: IpAddr, (base, prefix): (IpAddr, u8)) -> bool {
+pub(crate) fn is_within(ip: IpAddr, (base, prefix): (IpAddr, u8)) -> bool {
     let shared = match (ip, base) {
         (IpAddr::V4(ip), IpAddr::V4(base)) => (ip.to_bits() ^ base.to_bits()).leading_zeros(),
         (IpAddr::V6(ip), IpAddr::V6(base)) => (ip.to_bits() ^ base.to_bits()).leading_zeros(),

@@ -10,6 +10,7 @@ use std::ffi::{CString, OsStr};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 /// How the name of every sandbox's [`Scratch`] starts.
 const PREFIX: &str = "graphene-private-";
@@ -26,7 +27,8 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn create() -> std::result::Result<Self, Error> {
-        let name = format!("{PREFIX}{:016x}", RandomState::new().hash_one(0));
+        // The copies of a launcher all have its random keys.
+        let name = format!("{PREFIX}{:016x}", RandomState::new().hash_one((std::process::id(), Instant::now())));
         let create = |parent: &Path| {
             let path = parent.canonicalize().ok()?.join(&name);
             fs::mkdir(&path, Mode::RWXU).ok().map(|()| Self { path })

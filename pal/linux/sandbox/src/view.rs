@@ -35,10 +35,10 @@ pub fn detach_from_host() -> Result<()> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
 }
 
-/// An unattached copy of the mounts at and beneath `path`.
+/// An unattached copy of the mounts at and beneath `path`. A link on the way may be a guest's, and is refused.
 pub fn copy_tree(path: &Path) -> Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-    open_tree(CWD, path, flags | OpenTreeFlags::AT_SYMLINK_NOFOLLOW)
+    open_tree(locate(CWD, path)?, "", flags | OpenTreeFlags::AT_EMPTY_PATH)
 }
 
 /// Builds the view, and makes it this process's root. `copies` are those that the launcher made, and `procfs` has the

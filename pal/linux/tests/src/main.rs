@@ -74,8 +74,17 @@ fn main() -> ExitCode {
     let arguments = rest.iter().filter(is_argument).map(|word| word.as_str().into()).collect();
     let config = Config { program: check.as_str().into(), arguments, mounts, ..Config::default() };
     let libos = if pal_conformance::CHECKS.iter().any(|known| known.name == check) { CONFORMANCE } else { HOSTILE };
-    let plan =
-        Plan { config, sources, network, limits, libos, trace: None, basic: host == "linux-basic", enclave: None };
+    let plan = Plan {
+        devices: Vec::new(),
+        config,
+        sources,
+        network,
+        limits,
+        libos,
+        trace: None,
+        basic: host == "linux-basic",
+        enclave: None,
+    };
     ExitCode::from(match linux_sandbox::run(plan, &mut print) {
         Ok(Ending::Exited(code)) => code,
         Ok(Ending::Killed(signal)) => 128 + signal,

@@ -5,9 +5,13 @@ mod log;
 pub use log::Log;
 
 use crate::channel::{self, NO_FDS};
-use pal_abi::launch::{Denial, Report};
+use crate::plan::guest_path;
+use pal_abi::launch::{Denial, Mount, MountKind, Report};
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::OnceLock;
 
 /// A longer subject is cut. No path is that long.
@@ -43,7 +47,7 @@ pub fn is_on() -> bool {
     LINE.get().is_some()
 }
 
-/// What a process must keep open to go on recording.
+/// Those that a process must keep, to record anything.
 pub(crate) fn descriptors() -> impl Iterator<Item = RawFd> {
     LINE.get().into_iter().flat_map(|line| [line.socket.as_raw_fd(), line.lost.as_raw_fd()])
 }
@@ -54,10 +58,14 @@ pub fn record(action: &str, subject: impl AsRef<[u8]>, reason: &str) {
 }
 
 /// Notes a guest's report, if it is of a denial that only the guest can tell of.
-pub fn record_report(report: &Report) {
-    let Report::Denied { denial, path } = report else { return };
+pub fn record_report(report: &Report, mounts: &[Mount]) {
+    let (Report::Denied { denial, path }, true) = (report, is_on()) else { return };
+    let file = Path::new(OsStr::from_bytes(path));
+    let mount = mounts.iter().rfind(|mount| file.starts_with(guest_path(mount)));
+    let is_private = mount.is_some_and(|mount| matches!(mount.kind, MountKind::Private { .. }));
     let (action, reason) = match denial {
         Denial::ReadOnly => ("write", "read-only"),
+        Denial::Hidden if is_private && !file.exists() => return,
         Denial::Hidden => ("read", "not in the sandbox"),
         Denial::HiddenWrite => ("write", "not in the sandbox"),
     };

@@ -5,6 +5,7 @@
 
 use super::meter::Note;
 use crate::os;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{self, FileType, Mode, OFlags, Stat, inotify};
 use rustix::io::Result;
 use std::collections::BTreeMap;
@@ -41,7 +42,8 @@ pub struct Totals {
 
 #[derive(Default)]
 pub struct Ledger {
-    stores: Vec<OwnedFd>,
+    /// Each with the process that it ends with, if that is before the whole does.
+    stores: Vec<(OwnedFd, Option<OwnedFd>)>,
     files: BTreeMap<Key, Entry>,
     /// By their watches, which end when they do.
     remnants: BTreeMap<i32, Remnant>,
@@ -80,11 +82,11 @@ impl Totals {
 }
 
 impl Ledger {
+    pub fn add_store(&mut self, store: OwnedFd, owner: Option<OwnedFd>) {
+        self.stores.push((store, owner));
+    }
+
     pub fn add(&mut self, note: Note, file: OwnedFd) -> Result<()> {
-        if note == Note::Store {
-            self.stores.push(file);
-            return Ok(());
-        }
         let info = fs::fstat(&file)?;
         let key = (info.st_dev, info.st_ino);
         self.remnants.retain(|_, remnant| remnant.key != key);
@@ -99,7 +101,10 @@ impl Ledger {
     /// Also lets go of the files that the guest has.
     pub fn totals(&mut self) -> Result<Totals> {
         let mut totals = Totals::default();
-        for store in &self.stores {
+        let has_ended =
+            |owner: &OwnedFd| poll(&mut [PollFd::new(owner, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
+        self.stores.retain(|(_, owner)| !owner.as_ref().is_some_and(has_ended));
+        for (store, _) in &self.stores {
             let info = fs::fstatfs(store)?;
             totals.private += (info.f_blocks - info.f_bfree) * info.f_frsize as u64;
             totals.other += (info.f_files - info.f_ffree) * OVERHEAD;

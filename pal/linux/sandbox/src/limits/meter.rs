@@ -5,6 +5,7 @@ use crate::channel;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{self, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
+use rustix::process::{self, PidfdFlags};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 /// What the descriptor in a message to the warden is. The message is this one byte.
@@ -12,7 +13,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 pub enum Note {
     /// Where `clone` calls are held.
     Listener,
-    /// The tmpfs of a sandbox's private directories.
+    /// The tmpfs of a sandbox's private directories. That of a split comes after a pidfd of its monitor.
     Store,
     /// A file of any kind in a private directory on the host.
     PrivateFile,
@@ -32,6 +33,11 @@ impl Meter {
         Ok(Self { limits: self.limits, warden: fcntl_dupfd_cloexec(&self.warden, 0)?, cgroup: None })
     }
 
+    /// Those that a process must keep, to build another sandbox under the same limits.
+    pub fn descriptors(&self) -> impl Iterator<Item = std::os::fd::RawFd> {
+        self.cgroup.iter().chain([&self.warden]).map(AsRawFd::as_raw_fd)
+    }
+
     pub fn join_cgroup(&self) -> Result<()> {
         self.cgroup.iter().try_for_each(|door| rustix::io::write(door, b"0").map(drop))
     }
@@ -42,9 +48,19 @@ impl Meter {
     }
 
     pub fn note(&self, note: Note, fd: BorrowedFd<'_>) -> Result<()> {
+        self.send(note, &[fd])
+    }
+
+    /// The warden lets go of the `store` of a split when this process ends, since the whole goes on.
+    pub fn note_store(&self, store: &OwnedFd, is_split: bool) -> Result<()> {
+        let owner = is_split.then(|| process::pidfd_open(process::getpid(), PidfdFlags::empty())).transpose()?;
+        self.send(Note::Store, &Vec::from_iter(owner.iter().chain([store]).map(AsFd::as_fd)))
+    }
+
+    fn send(&self, note: Note, fds: &[BorrowedFd<'_>]) -> Result<()> {
         let bytes = postcard::to_allocvec(&note).map_err(|_| Errno::INVAL)?;
         loop {
-            match channel::send(&self.warden, [&bytes], &[fd]) {
+            match channel::send(&self.warden, [&bytes], fds) {
                 // The warden waits for nothing that a guest can hold up.
                 Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&self.warden, PollFlags::OUT)], None),
                 result => return result.map(drop),

@@ -222,6 +222,10 @@ impl Watch {
                 self.listener = listener;
                 Ok(())
             }
+            (Ok(Note::Store), Some(store)) => {
+                self.ledger.add_store(store, message.fds.pop());
+                Ok(())
+            }
             (Ok(note), Some(file)) => self.ledger.add(note, file).to("measure a file"),
             _ => Ok(()),
         }

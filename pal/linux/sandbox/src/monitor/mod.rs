@@ -7,6 +7,7 @@ mod accounts;
 mod attributes;
 mod children;
 mod denials;
+mod devices;
 mod files;
 mod filter;
 mod grants;
@@ -16,6 +17,7 @@ mod pinned;
 mod pipes;
 mod policy;
 mod reply;
+mod splits;
 
 pub use accounts::Accounts;
 pub use children::{Children, FD_INFO, Nursery, Walls};
@@ -23,6 +25,8 @@ pub use grants::Grants;
 pub use network::Network;
 pub use pinned::Pinned;
 pub use policy::{Identity, Inherited, Policy, identify};
+pub use reply::{Reply, send_reply};
+pub use splits::Splits;
 
 use crate::channel::{self, News};
 use crate::error::Context;
@@ -31,7 +35,7 @@ use crate::witness::Witness;
 use crate::{Ending, Error};
 use linux_common::protocol::{MAX_PAYLOAD, MAX_REQUEST, Request};
 use pipes::Servers;
-use reply::{Helpers, Reply};
+use reply::Helpers;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
@@ -43,6 +47,7 @@ pub struct Monitor<'a> {
     network: Network,
     children: Children,
     nursery: Nursery,
+    splits: Splits<'a>,
     servers: Servers,
     helpers: Helpers,
     requests: OwnedFd,
@@ -62,6 +67,7 @@ impl<'a> Monitor<'a> {
         network: Network,
         children: Children,
         nursery: Nursery,
+        splits: Splits<'a>,
         requests: OwnedFd,
         launcher: BorrowedFd<'a>,
     ) -> Result<Self> {
@@ -76,6 +82,7 @@ impl<'a> Monitor<'a> {
             network,
             children,
             nursery,
+            splits,
             servers: Servers::default(),
             helpers: Helpers::default(),
             requests,
@@ -87,9 +94,16 @@ impl<'a> Monitor<'a> {
 
     /// Starts the first picoprocess, serves until it or the launcher ends, and ends all the others.
     ///
-    /// `filler` takes the numbers of the standard streams, which only that picoprocess gets.
-    pub fn run(mut self, filler: BorrowedFd<'_>, witness: &Witness<'_>) -> std::result::Result<Ending, Error> {
-        let first = self.nursery.spawn(None).to("start a picoprocess")?;
+    /// `filler` takes the numbers of the standard streams, which only that picoprocess gets. In a split sandbox it has
+    /// a `creator` instead.
+    pub fn run(
+        mut self,
+        creator: Option<OwnedFd>,
+        filler: BorrowedFd<'_>,
+        witness: &Witness<'_>,
+    ) -> std::result::Result<Ending, Error> {
+        let first = self.nursery.spawn(creator.as_ref()).to("start a picoprocess")?;
+        drop(creator);
         // The filter comes before the first request, and after the first picoprocess: a second filter would slow
         // each host call of that one and its copies.
         let ending = filter::install()
@@ -202,6 +216,9 @@ impl<'a> Monitor<'a> {
             (Request::Socket(protocol, family), []) => network::create(protocol, family),
             (Request::Network(request), [socket]) => self.network.answer(request, socket, payload),
             (Request::Spawn, []) => self.nursery.spawn_fresh(),
+            (Request::Split, fds) => self.splits.refer(policy, payload, fds),
+            (Request::OpenDevice(mount), []) => devices::open(self.splits.plan, mount),
+            (Request::Device(call), [device]) => devices::refer(self.splits.plan, device, call, payload),
             (Request::Process(id), []) => children::open(id).map(Reply::fd),
             (Request::Identity, [process]) => children::identity(process),
             (Request::Affinity(thread), []) => children::affinity(thread),

@@ -18,8 +18,14 @@ const MAX_HELPERS: usize = 256;
 type Slow = Box<dyn FnOnce(&OwnedFd) -> Result<Reply>>;
 
 pub enum Reply {
-    Now { value: u64, payload: Vec<u8>, fds: Vec<OwnedFd> },
+    Now {
+        value: u64,
+        payload: Vec<u8>,
+        fds: Vec<OwnedFd>,
+    },
     Later(OwnedFd, Slow),
+    /// Another process answers. It is sent, on the socket, the bytes, the client and the descriptors.
+    Referred(OwnedFd, Vec<u8>, Vec<OwnedFd>),
 }
 
 impl Reply {
@@ -39,6 +45,11 @@ impl Reply {
         postcard::to_allocvec(answer).map(Self::bytes).map_err(|_| Errno::IO)
     }
 
+    pub fn referred(to: &OwnedFd, bytes: Vec<u8>, fds: &[OwnedFd]) -> Result<Self> {
+        let copy = |fd| rustix::io::fcntl_dupfd_cloexec(fd, 0);
+        Ok(Self::Referred(copy(to)?, bytes, fds.iter().map(copy).collect::<Result<_>>()?))
+    }
+
     pub fn fd(fd: OwnedFd) -> Self {
         Self::Now { value: 0, payload: Vec::new(), fds: vec![fd] }
     }
@@ -54,6 +65,9 @@ impl Helpers {
         let sent = reply.and_then(|reply| match reply {
             Reply::Now { value, payload, fds } => {
                 channel::send(&client, [&value.to_ne_bytes(), &payload], &fds).map(drop)
+            }
+            Reply::Referred(to, bytes, fds) => {
+                channel::send(to, [&bytes], &[&client].into_iter().chain(&fds).collect::<Vec<_>>()).map(drop)
             }
             Reply::Later(..) if self.0.len() >= MAX_HELPERS => Err(Errno::NFILE),
             Reply::Later(file, call) => {
@@ -74,6 +88,11 @@ impl Helpers {
     }
 }
 
+/// Answers from a process other than the monitor.
+pub fn send_reply(client: OwnedFd, reply: Result<Reply>) {
+    Helpers::default().send(client, reply);
+}
+
 fn locate(base: impl AsFd, path: &str) -> Result<OwnedFd> {
     fs::openat(base, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
 }
@@ -90,7 +109,7 @@ fn help(client: &OwnedFd, proc: &OwnedFd, file: OwnedFd, call: Slow) {
         {
             let reply = prepared.and_then(|()| call(&file));
             drop(file);
-            Helpers::default().send(client, reply);
+            send_reply(client, reply);
         }
     })
 }

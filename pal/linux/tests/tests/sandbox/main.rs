@@ -5,4 +5,5 @@ mod guards;
 mod lifecycle;
 mod seeded;
 mod siege;
+mod splitting;
 mod world;
