@@ -153,6 +153,8 @@ pub enum Report {
     EnclaveProblem(EnclaveProblem),
     /// What the host of one enclave has counted since it last reported.
     EnclaveStats(EnclaveStats),
+    /// The policy refused this request on the device at this path.
+    IoctlDenied(Vec<u8>, u32),
 }
 
 /// What went wrong with an enclave. The launcher knows the fix.

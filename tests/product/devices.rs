@@ -115,7 +115,7 @@ with open('/dev/graphene/split', 'w') as split: print('ro=/', file=split)
 print(failure(os.open, '/dev/ttyUSB0', os.O_RDONLY))";
     for mode in ROUTES {
         let bench = Bench::new("ro", "[0x5413]");
-        bench.guest(mode, "--audit ../log", code).run().prints("False 8\nEACCES EACCES\nEACCES");
+        bench.guest(mode, "--audit ../log", code).run().prints("False 8\nEACCES EROFS\nEACCES");
         assert_logged(&entries(&bench.scratch), ["monitor", "ioctl", "/dev/ttyUSB0"]);
         assert_eq!(termios::tcgetwinsize(&bench.master).unwrap().ws_row, 0);
     }
@@ -146,6 +146,14 @@ print(os.read(device, 1))";
         bench.types("k");
         guest.send("\n").expect("b'k'\n").finish().success();
     }
+}
+
+#[test]
+fn a_program_that_fails_is_told_what_to_allow() {
+    let bench = Bench::new("ro", "[]");
+    let stty = launch(&bench.scratch, "--manifest app.toml stty -F /dev/ttyUSB0").run();
+    stty.hints("on /dev/ttyUSB0 (not listed); add it to `ioctls`");
+    launch(&bench.scratch, "--manifest app.toml tee /dev/ttyUSB0").run().hints(r#"access = "rw""#);
 }
 
 #[test]

@@ -140,6 +140,7 @@ status(in_child(lambda: split('system', 'connect=tcp:127.0.0.1:{kept}') or conne
         (with_users(), format!("--audit ../log --connect 127.0.0.1:{kept} --connect 127.0.0.1:{dropped}"));
     server(&scratch, Mode::Rewrite, &flags, &code).run().prints("None None None\nNone EACCES EACCES");
     assert_logged(&entries(&scratch), ["monitor", "connect", &format!("tcp:127.0.0.1:{dropped}")]);
+    assert!(entries(&scratch).iter().all(|entry| entry["action"] != "connect" || entry["split"] == 3));
 }
 
 #[test]

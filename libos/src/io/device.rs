@@ -5,13 +5,14 @@ use crate::file::{File, FileOps, Io, OpenFlags, Pollable, is_nonblocking};
 use crate::fs::synthetic::Synthetic;
 use crate::fs::{self, Location};
 use crate::guest::{self, Sinks, Sources};
-use crate::host::{self, pal};
+use crate::host::{self, launcher, pal};
 use crate::ipc::cell::Cell;
 use crate::snapshot::saved_fields;
 use crate::task::Task;
 use crate::time::MILLISECOND;
 use alloc::sync::Arc;
 use alloc::vec;
+use pal_abi::launch::{Denial, Report};
 use pal_abi::{
     Deadline, Device, DeviceCall, FileKind, Handle, Ioctl, MAX_DEVICE_TRANSFER, Metadata, Position, Query, Readiness,
     Sink, Source, Uri, Wait, WaitItem,
@@ -30,16 +31,15 @@ impl Synthetic for DeviceNode {
         FileKind::CharDevice
     }
 
-    fn permissions(&self) -> u32 {
-        if self.writable { 0o666 } else { 0o444 }
-    }
-
     fn device_number(&self) -> (u32, u32) {
         self.number
     }
 
-    fn open(&self, _task: &Task, here: &Location, flags: OpenFlags) -> Result<Option<Arc<File>>> {
-        ensure!(self.writable || !flags.can_write(), EACCES);
+    fn open(&self, task: &Task, here: &Location, flags: OpenFlags) -> Result<Option<Arc<File>>> {
+        if flags.can_write() && !self.writable {
+            launcher::report(&Report::Denied { denial: Denial::ReadOnly, path: here.describe(task) });
+            return Err(Errno::EROFS);
+        }
         let mode = Cell::new([flags.contains(OpenFlags::O_NONBLOCK).into(), 0, 0, 0]);
         let device = HostDevice { stream: host::open(&Uri::Device(Device::Granted(self.mount)))?, mode };
         // One that is withdrawn is like one that is unplugged.
@@ -142,13 +142,17 @@ impl FileOps for HostDevice {
     }
 
     /// One that can't be relayed still goes to the host, which refuses it and takes note.
-    fn ioctl(&self, _task: &Task, _file: &File, request: u32, argument: usize) -> Result<usize> {
+    fn ioctl(&self, task: &Task, file: &File, request: u32, argument: usize) -> Result<usize> {
         let (input, output) = Ioctl::of(request).map_or((0, 0), |ioctl| (ioctl.input, ioctl.output));
         let (mut input, mut output) = (vec![0; input], vec![0; output]);
         if !input.is_empty() {
             guest::read_bytes(argument, &mut input)?;
         }
-        let result = self.call(DeviceCall::Control(request, argument as u32), &input, &mut output)?;
+        let result = self.call(DeviceCall::Control(request, argument as u32), &input, &mut output);
+        if let (Err(Errno::EACCES), Some(here)) = (result, file.location()) {
+            launcher::report(&Report::IoctlDenied(here.describe(task), request));
+        }
+        let result = result?;
         if !output.is_empty() {
             guest::write_bytes(argument, &output)?;
         }

@@ -35,9 +35,12 @@ impl Audit {
     }
 }
 
-/// The host's side of a writable mount that holds `file`.
+/// The host's side of a writable mount that holds `file`, or the link that it is.
 fn writable_mount_above<'a>(file: &Path, policy: &'a Policy) -> Option<&'a Path> {
-    let file = file.canonicalize().ok()?;
+    let folder = std::path::absolute(file).ok()?.parent()?.canonicalize();
+    let places: Vec<_> = [file.canonicalize(), folder].into_iter().flatten().collect();
     let writable = policy.tree.iter().filter(|(_, node)| matches!(node.kind, MountKind::Host { writable: true, .. }));
-    writable.filter_map(|(_, node)| Some(&*node.source.as_ref()?.path)).find(|source| file.starts_with(source))
+    writable
+        .filter_map(|(_, node)| Some(&*node.source.as_ref()?.path))
+        .find(|source| places.iter().any(|place| place.starts_with(source)))
 }

@@ -82,10 +82,27 @@ fn explain(denial: Denial, path: &Path, policy: &Policy) -> Option<String> {
         Denial::Hidden => ("read", "not in the sandbox", format!("--ro {}", quote(whole_of(path, policy)))),
         // Python does without its bytecode cache.
         Denial::ReadOnly if path.iter().any(|name| name == "__pycache__") => return None,
+        Denial::ReadOnly if tree.get(path).is_some_and(|node| node.device.is_some()) => {
+            ("write", "read-only", r#"access = "rw" in its mount"#.into())
+        }
         Denial::ReadOnly if !tree.is_vacant(path) => ("write", "read-only", unlock(path, policy)?),
         Denial::ReadOnly | Denial::HiddenWrite => ("write", "not in the sandbox", provide(path)),
     };
     Some(format!("denied: {action} {} ({why}); allow with {flag}", show(path)))
+}
+
+/// What to say of a request that was refused on the device at `path`, if the policy is why.
+pub fn ioctl(path: &[u8], request: u32, policy: &Policy) -> Option<String> {
+    let path = paths::from_bytes(path);
+    let node = policy
+        .tree
+        .get(path)
+        .filter(|node| node.device.as_ref().is_some_and(|rule| !rule.ioctls.contains(&request)))?;
+    let why = match pal_abi::Ioctl::of(request) {
+        Some(_) => format!("(not listed); add it to `ioctls` at {}", node.origin),
+        None => "(it may carry a pointer or a descriptor, and can't be relayed)".into(),
+    };
+    Some(format!("denied: ioctl {request:#x} on {} {why}", show(path)))
 }
 
 fn is_routine(path: &Path, policy: &Policy) -> bool {

@@ -36,6 +36,7 @@ pub struct Reports {
     refusals: Refusals,
     has_private_server: bool,
     was_refused_sharing: bool,
+    last_denied_ioctl: Option<(Vec<u8>, u32)>,
     trace_failure: Option<String>,
     limits_reached: BTreeSet<Limit>,
     stats: Totals,
@@ -55,6 +56,7 @@ impl Reports {
                     say(&network::private_notice(protocol, at));
                 }
             }
+            Report::IoctlDenied(path, request) => self.last_denied_ioctl = Some((path, request)),
             Report::SharingRefused => self.was_refused_sharing = true,
             Report::TraceFailed(why) => _ = self.trace_failure.get_or_insert(why),
             Report::LimitReached(limit) => _ = self.limits_reached.insert(limit),
@@ -105,6 +107,8 @@ impl Reports {
     fn hints(&self, policy: &Policy) -> Vec<String> {
         let mut lines = self.denials.explain(policy);
         lines.extend(self.refusals.explain(&policy.network));
+        lines
+            .extend(self.last_denied_ioctl.iter().filter_map(|(path, request)| denials::ioctl(path, *request, policy)));
         lines.extend(self.enclave.hints());
         lines.extend(self.limits_reached.iter().filter_map(|&limit| limits::reached(&policy.limits, limit)));
         if self.was_refused_sharing {

@@ -32,7 +32,7 @@ pub const CHECKS: &[pal_conformance::harness::Check] = pal_conformance::checks! 
     paths: [outside, read_only, inherited_streams, descriptors]
     requests: [strangers, leased_file, silence]
     seeded: [garbage, walks]
-    splitting: [worker_taken_over, wider_requests]
+    splitting: [worker_taken_over, wider_requests, swapped_links]
 };
 
 #[cfg(freestanding)]

@@ -110,3 +110,18 @@ pub fn wider_requests() {
     });
     assert_eq!(fate(&worker), Fate::Exited(0));
 }
+
+/// A copy keeps exchanging the directory `/data/alice`, which has a `fixed/greeting`, for the link `/data/out`, beyond
+/// which that is the read-only one.
+pub fn swapped_links() {
+    let greeting = open(mount("/fixed"), "greeting", Access::Locate).or_fail();
+    let data = fd(mount("/data"));
+    copy(Creation::Copy, || {
+        while request(Request::Rename(b"alice", b"out", Existing::Require), &[data, data]).is_ok() {}
+        unreachable!("both names stay");
+    })
+    .expect("this host copies");
+    for _ in 0..20 {
+        assert!(split(&[("/data/alice/fixed/greeting", true, Some(&greeting))], &[]).is_err());
+    }
+}

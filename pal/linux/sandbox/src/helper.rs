@@ -45,8 +45,11 @@ impl Drop for Helper {
 
 /// In a helper that may be stuck in a call: has the kernel end it when the launcher hangs up.
 pub fn die_on_hang_up(line: &OwnedFd) {
-    let has_hung_up = || poll(&mut [PollFd::new(line, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(0);
-    if os::signal_on_input(line.as_fd(), libc::SIGKILL).is_err() || has_hung_up() {
+    if os::signal_on_input(line.as_fd(), libc::SIGKILL).is_err() || has_hung_up(line) {
         os::exit(os::FAILURE);
     }
+}
+
+pub fn has_hung_up(line: &OwnedFd) -> bool {
+    poll(&mut [PollFd::new(line, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(0)
 }

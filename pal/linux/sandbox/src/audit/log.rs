@@ -76,7 +76,8 @@ impl Scribe<'_> {
             Ok(_) => String::new(),
             Err(_) => format!(r#","subject_hex":"{}""#, entry.subject.iter().map(hex).collect::<String>()),
         };
-        let line = line(source, &format!(r#""action":{action},"subject":{subject}{exact},"reason":{reason}"#));
+        let split = if entry.split == 0 { String::new() } else { format!(r#""split":{},"#, entry.split) };
+        let line = line(source, &format!(r#"{split}"action":{action},"subject":{subject}{exact},"reason":{reason}"#));
         *written = MAX_BYTES.min(*written + line.len());
         if *written == MAX_BYTES {
             self.dropped += 1;

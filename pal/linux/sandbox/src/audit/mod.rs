@@ -13,6 +13,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// A longer subject is cut. No path is that long.
 const MAX_SUBJECT: usize = 8192;
@@ -28,6 +29,8 @@ enum Source {
 #[derive(Serialize, Deserialize)]
 struct Entry<'a> {
     source: Source,
+    /// The PID of the worker, in a split sandbox; else 0.
+    split: u32,
     action: &'a str,
     subject: &'a [u8],
     reason: &'a str,
@@ -41,6 +44,12 @@ struct Line {
 }
 
 static LINE: OnceLock<Line> = OnceLock::new();
+static SPLIT: AtomicU32 = AtomicU32::new(0);
+
+/// From now on, this process and its copies speak of the split sandbox of this worker.
+pub(crate) fn enter_split(worker: u32) {
+    SPLIT.store(worker.max(1), Relaxed);
+}
 
 /// Whether there is a log, for those who must work to describe a denial.
 pub fn is_on() -> bool {
@@ -74,7 +83,13 @@ pub fn record_report(report: &Report, mounts: &[Mount]) {
 
 fn send(source: Source, action: &str, subject: &[u8], reason: &str) {
     let Some(line) = LINE.get() else { return };
-    let entry = Entry { source, action, subject: &subject[..subject.len().min(MAX_SUBJECT)], reason };
+    let entry = Entry {
+        source,
+        split: SPLIT.load(Relaxed),
+        action,
+        subject: &subject[..subject.len().min(MAX_SUBJECT)],
+        reason,
+    };
     if !postcard::to_allocvec(&entry).is_ok_and(|bytes| channel::send(&line.socket, [&bytes], NO_FDS).is_ok()) {
         let _ = rustix::io::write(&line.lost, &1u64.to_ne_bytes());
     }

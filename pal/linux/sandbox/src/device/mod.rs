@@ -6,7 +6,7 @@
 mod bell;
 mod relay;
 
-use crate::helper::Helper;
+use crate::helper::{self, Helper};
 use crate::{audit, channel};
 use bell::Bell;
 use relay::Relay;
@@ -61,7 +61,10 @@ impl Device {
     /// Withdraws it, or opens it anew and applies its settings. Once withdrawn, no process of Graphene's has it open.
     pub fn set_granted(&self, is_granted: bool) -> io::Result<()> {
         let mut relay = self.relay.lock().unwrap_or_else(PoisonError::into_inner);
-        if relay.as_ref().is_some_and(|(_, has_device)| *has_device == is_granted) {
+        if relay
+            .as_ref()
+            .is_some_and(|(helper, has_device)| *has_device == is_granted && !helper::has_hung_up(&helper.line))
+        {
             return Ok(());
         }
         let device = is_granted.then(|| self.open_on_host()).transpose()?;

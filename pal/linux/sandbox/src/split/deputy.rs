@@ -32,6 +32,7 @@ pub fn run(old: Standing<'_>, petition: &Petition, client: OwnedFd, streams: Vec
         Ok(prepared) => prepared,
         Err(refusal) => return refusal.tell(client),
     };
+    audit::enter_split(petition.terms.first_pid);
     let outside = Cell::new(Some(Outside { client, reply, creator, bridges }));
     let new = Standing { plan: &plan, depth: old.depth + 1, ..old };
     let outcome = launcher::build(new, Some(&heritage), &|| drop(outside.take()), |sandbox, new| {

@@ -36,3 +36,14 @@ fn no_request_widens_rights() {
         passes(command.stdin(File::open(world.path("secret")).unwrap()));
     }
 }
+
+#[test]
+fn a_link_that_is_swapped_in_during_a_request_is_not_followed() {
+    for route in GUARDS {
+        let world = with_users();
+        symlink("..", world.path("data/out")).unwrap();
+        fs::create_dir(world.path("data/alice/fixed")).unwrap();
+        fs::write(world.path("data/alice/fixed/greeting"), "").unwrap();
+        passes(&mut world.command(route, "splitting::swapped_links"));
+    }
+}
