@@ -6,9 +6,11 @@
 mod caller;
 pub mod commands;
 mod control;
+mod enclave;
 mod error;
 mod glibc;
 mod manifest;
+mod output;
 mod paths;
 mod policy;
 mod report;

@@ -34,7 +34,7 @@ fn each_mistake_is_named() {
         ("--env =x true", "--env needs a name"),
         ("--entry sideways true", "rewrite, trap"),
         ("--host windows true", "use linux or linux-basic"),
-        ("--host sgx true", "doesn't support `--host sgx`"),
+        ("--host sgx true", "only a signed manifest"),
         ("--listen 127.0.0.1:99999 true", "--listen: bad rule `127.0.0.1:99999`"),
         ("--trace=absent/log true", "can't write to absent/log"),
         ("--manifest a true --manifest b", "given twice"),

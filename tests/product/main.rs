@@ -15,6 +15,7 @@ mod limits;
 mod named;
 mod network;
 mod policy;
+mod sgx;
 mod sockets;
 mod splitting;
 mod terminal;

@@ -1,14 +1,16 @@
 //! `graphene check`: a manifest's policy, in plain words.
 
 use crate::caller::Caller;
+use crate::enclave::draft;
 use crate::error::{Result, fail};
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Sgx};
 use crate::paths;
 use crate::policy::{Node, Policy, Request};
 use crate::text::{quote, show};
 use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
 use pal_abi::Protocol;
 use pal_abi::launch::MountKind;
+use sgx_signing::Signed;
 use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
@@ -17,7 +19,13 @@ use std::path::Path;
 const MAX_COLUMN: usize = 32;
 
 pub fn run(file: &OsStr) -> Result<()> {
-    let manifest = Manifest::load(&paths::host(file)?)?;
+    let path = paths::host(file)?;
+    if Signed::is_at(&path) {
+        return super::inspect::print(&path, false);
+    }
+    let manifest = Manifest::load(&path)?;
+    let sgx =
+        manifest.sgx.or_else(|| manifest.mounts.iter().any(|mount| mount.signing.is_untrusted).then(Sgx::default));
     let passed = manifest.app.pass_env.clone();
     let set: Vec<_> = manifest.app.env.iter().map(|(name, value)| format!("{}={}", show(name), quote(value))).collect();
     let policy = Policy::compile(Request { manifest: Some(manifest), ..Request::default() }, &Caller::capture())?;
@@ -59,11 +67,30 @@ pub fn run(file: &OsStr) -> Result<()> {
     lines.extend(describe_network(&policy.network));
     let limits = crate::policy::limits::in_force(&policy.limits);
     lines.push(format!("Limits       {}", if limits.is_empty() { "none".into() } else { limits.join(", ") }));
+    lines.extend(sgx.iter().flat_map(|sgx| describe_enclave(sgx, &policy)));
     lines.push("\nFiles".into());
     let width = policy.tree.iter().map(|(path, _)| show(path).chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
     lines.extend(policy.tree.iter().map(|(path, node)| format!("  {:width$}  {}", show(path), describe(path, node))));
     lines.push("No other file of the host's is visible.\n".into());
     super::print(&lines.join("\n"))
+}
+
+fn describe_enclave(Sgx { enclave, product_id, svn }: &Sgx, policy: &Policy) -> Vec<String> {
+    let (size, threads) = (crate::policy::limits::spell_size(enclave.size), enclave.threads);
+    let mut notes = vec![
+        "it has no variable of the caller's but those in `pass_env`, and its uid and gid default to 0".to_owned(),
+        "its read-only mounts are hashed, unless they are untrusted".into(),
+    ];
+    notes.extend(enclave.debug.then(|| "it is for debugging: the host can read its memory".into()));
+    notes.extend(enclave.exitless.then(|| "it calls the host without exits".into()));
+    let hosts = policy.tree.iter().filter(|(_, node)| node.source.is_some());
+    notes.extend(hosts.filter_map(|(path, node)| {
+        Some(format!("it can't be signed yet: {}", show(draft::trust(path, node).err()?.0)))
+    }));
+    let first = format!(
+        "Once signed  an enclave of {size} with {threads} threads: product {product_id}, security version {svn}"
+    );
+    std::iter::once(first).chain(notes.iter().map(|note| format!("             {note}"))).collect()
 }
 
 /// What `*` means in `listen` and `deny`, where an unspecified address is as wide.
@@ -123,6 +150,7 @@ fn describe(path: &Path, node: &Node) -> String {
                 words.extend(source.unprivileged.then(|| "without root's privileges".into()));
             }
             words.extend(cached.then(|| "cached".into()));
+            words.extend(node.signing.is_untrusted.then(|| "untrusted".into()));
             words.join(", ")
         }
         MountKind::Private { .. } => "private: writable, starts empty, and ends with the run".into(),

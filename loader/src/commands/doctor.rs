@@ -1,6 +1,7 @@
 //! `graphene doctor`: what this host offers.
 
 use crate::caller::Caller;
+use crate::enclave::hardware::{self, Lack};
 use crate::error::{Result, fail};
 use crate::glibc::{self, Installed};
 use crate::policy::system_directories;
@@ -63,15 +64,17 @@ fn patched_glibc() -> Finding {
 }
 
 fn sgx() -> Finding {
-    let has_flag = |info: String| info.split_whitespace().any(|word| word == "sgx");
-    let state = if Path::new("/dev/sgx_enclave").exists() {
-        "present (/dev/sgx_enclave)"
-    } else if std::fs::read_to_string("/proc/cpuinfo").is_ok_and(has_flag) {
-        "the processor has it, but there is no /dev/sgx_enclave"
-    } else {
-        "absent"
+    let (detail, advice) = match hardware::probe() {
+        Ok(true) => ("present, with EDMM".into(), None),
+        Ok(false) => (
+            "present, without EDMM".into(),
+            Some("an enclave takes all its memory at launch; keep `enclave_size` small".into()),
+        ),
+        Err(Lack { cause, fix }) => {
+            (format!("absent: {cause}"), Some(format!("for --host sgx, {fix}; --host sgx-sim works without it")))
+        }
     };
-    Finding { feature: "SGX", detail: format!("{state}; this version doesn't use it"), advice: None, fatal: false }
+    Finding { feature: "SGX", detail, advice, fatal: false }
 }
 
 #[cfg(test)]

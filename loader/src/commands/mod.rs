@@ -3,17 +3,21 @@
 mod check;
 mod device;
 mod doctor;
+mod inspect;
+mod keygen;
 mod named;
 mod options;
 pub mod run;
+mod sign;
 pub mod tools;
 
 use crate::error::{Error, OWN_ERROR, Result, reason};
 use crate::text::say;
-use clap::ArgMatches;
 use clap::error::{ContextKind, ContextValue};
+use clap::{Arg, ArgMatches, value_parser};
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 /// Parses a command line. Gives nothing if it asked for help or the version, which has then been printed.
 ///
@@ -37,6 +41,15 @@ fn parse(command: clap::Command, words: &[OsString], later: &[&str]) -> Result<O
     let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with("tip: to pass")).collect();
     let message = lines.join(" ").replace(" tip: ", "; ");
     Err(Error(format!("{}; see `{name} --help`", message.trim_start_matches("error: "))))
+}
+
+fn file_option(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).value_name("FILE").value_parser(value_parser!(OsString)).help(help)
+}
+
+/// The host path that was given for an argument.
+fn file(matches: &ArgMatches, name: &str) -> Result<Option<PathBuf>> {
+    matches.get_one::<OsString>(name).map(|word| crate::paths::host(word)).transpose()
 }
 
 /// Writes a command's result on standard output. A reader that has seen enough is no error.

@@ -7,6 +7,7 @@ use crate::paths;
 use crate::policy::network::{address_rule, connect_rule};
 use crate::policy::{Grant, Origin, Shown, Variable};
 use crate::text::{excerpt, quote, show};
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use linux_sandbox::Rule;
 use std::ffi::{OsStr, OsString};
@@ -42,8 +43,19 @@ pub enum Destination {
     File(PathBuf),
 }
 
+/// The PAL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Host {
+    Linux,
+    Basic,
+    Sgx,
+    SgxSimulator,
+}
+
 #[derive(Debug)]
 pub struct Options {
+    /// The names of the flags that were given, and `command` if a program was.
+    pub given: Vec<String>,
     pub manifest: Option<PathBuf>,
     pub name: Option<Name>,
     pub command: Vec<OsString>,
@@ -55,7 +67,7 @@ pub struct Options {
     pub audit: Option<PathBuf>,
     pub trace: Option<Destination>,
     pub stats: Option<Destination>,
-    pub basic: bool,
+    pub host: Host,
     pub rewrite: bool,
     pub libc: Option<Libc>,
     /// What else the words may have meant, for when the program can't be run.
@@ -86,10 +98,12 @@ fn grammar() -> Command {
             ),
             repeated("env", "NAME[=VALUE]", "Set a variable, or pass the caller's"),
             option("name", "NAME", "Name the sandbox, for the commands of `graphene`").overrides_with("name"),
-            option("host", "HOST", "linux (default), or linux-basic: no optional capability").overrides_with("host"),
             option("libc", "LIBC", "The program's own (default), or the glibc of `graphene libc build`")
                 .value_parser(Libc::NAMES)
                 .overrides_with("libc"),
+            option("host", "HOST", "linux (default), linux-basic (no optional capability), sgx or sgx-sim")
+                .overrides_with("host"),
+            repeated("relocate", "HOST:GUEST", "Say where this host has a mount of a signed manifest"),
             option("entry", "WAY", "How system calls enter the library OS")
                 .value_parser(["rewrite", "trap"])
                 .default_value("rewrite")
@@ -116,7 +130,9 @@ impl Options {
         {
             fail!("--manifest is given twice; if the second is the program's own option, put -- before the program");
         }
+        let is_given = |name: &&str| matches.value_source(name) == Some(ValueSource::CommandLine);
         Ok(Some(Self {
+            given: matches.ids().map(|id| id.as_str()).filter(is_given).map(str::to_owned).collect(),
             manifest: manifest.map(|file| paths::host(&file).map_err(|error| error.at("--manifest"))).transpose()?,
             name: values(&matches, "name").next().map(|name| Name::new(name)).transpose()?,
             command,
@@ -131,7 +147,7 @@ impl Options {
             limits: values(&matches, "limit").map(show).collect(),
             trace: destination(&matches, "trace")?,
             stats: destination(&matches, "stats")?,
-            basic: values(&matches, "host").next().map_or(Ok(false), |host| is_basic(host))?,
+            host: values(&matches, "host").next().map_or(Ok(Host::Linux), |name| host(name))?,
             rewrite: matches.get_one::<String>("entry").is_some_and(|way| way == "rewrite"),
             libc: matches.get_one::<String>("libc").map(|name| Libc::named(name)),
             doubt,
@@ -158,10 +174,10 @@ fn take_manifest(command: &mut Vec<OsString>) -> Result<Option<OsString>> {
     Ok(Some(file))
 }
 
-/// The `--ro` and `--rw` flags, in the order given.
+/// The `--ro`, `--rw` and `--relocate` flags, in the order given.
 fn mounts(matches: &ArgMatches) -> Result<Vec<Grant>> {
     let mut flags = Vec::new();
-    for name in ["ro", "rw"] {
+    for name in ["ro", "rw", "relocate"] {
         let positions = matches.indices_of(name).into_iter().flatten();
         flags.extend(positions.zip(values(matches, name)).map(|(position, word)| (position, name, word)));
     }
@@ -170,7 +186,7 @@ fn mounts(matches: &ArgMatches) -> Result<Vec<Grant>> {
         let flag = format!("--{name} {}", excerpt(&quote(word)));
         let (path, guest) = split_mount(word).map_err(|error| error.at(&flag))?;
         let shown = Shown::Host { path, writable: name == "rw", cached: false };
-        Ok(Grant { guest, shown, origin: Origin::Flag(flag) })
+        Ok(Grant { guest, shown, origin: Origin::Flag(flag), signing: Default::default() })
     });
     grants.collect()
 }
@@ -209,12 +225,13 @@ fn destination(matches: &ArgMatches, name: &str) -> Result<Option<Destination>> 
     })
 }
 
-fn is_basic(host: &OsStr) -> Result<bool> {
+fn host(host: &OsStr) -> Result<Host> {
     match host.to_str() {
-        Some("linux") => Ok(false),
-        Some("linux-basic") => Ok(true),
-        Some(host @ ("sgx" | "sgx-sim")) => fail!("this version of Graphene doesn't support `--host {host}`"),
-        _ => fail!("--host can't be `{}`; use linux or linux-basic", show(host)),
+        Some("linux") => Ok(Host::Linux),
+        Some("linux-basic") => Ok(Host::Basic),
+        Some("sgx") => Ok(Host::Sgx),
+        Some("sgx-sim") => Ok(Host::SgxSimulator),
+        _ => fail!("--host can't be `{}`; use linux, linux-basic, sgx or sgx-sim", show(host)),
     }
 }
 
@@ -251,7 +268,7 @@ mod tests {
         let options = parse("--trace --stats=s --host linux-basic --entry trap --env A=b=c --env D app").unwrap();
         assert_eq!(options.trace, Some(Destination::StandardError));
         assert_eq!(options.stats, Some(Destination::File("s".into())));
-        assert!(options.basic && !options.rewrite);
+        assert!(options.host == Host::Basic && !options.rewrite);
         assert_eq!(options.variables, [("A".into(), Some("b=c".into())), ("D".into(), None)]);
     }
 

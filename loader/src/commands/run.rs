@@ -1,9 +1,10 @@
 //! `graphene-run`.
 
-use super::options::{Destination, Options};
+use super::options::{Destination, Host, Options};
 use crate::caller::{self, Caller};
 use crate::control::Server;
-use crate::error::{Error, Result, reason};
+use crate::enclave::launch::{self, Launch};
+use crate::error::{Error, Result, fail, reason};
 use crate::manifest::Manifest;
 use crate::policy::{Policy, Request};
 use crate::report::{self, Audit, Reports};
@@ -33,7 +34,14 @@ pub fn main() -> u8 {
 fn run(caller: &Caller) -> Result<Ending> {
     let words: Vec<_> = std::env::args_os().collect();
     let Some(options) = Options::parse(&words)? else { return Ok(Ending::Exited(0)) };
-    let manifest = options.manifest.as_deref().map(Manifest::load).transpose()?;
+    let file = options.manifest.as_deref();
+    let (manifest, mut enclave) = match options.host {
+        Host::Sgx | Host::SgxSimulator => (None, Some(Launch::open(file, options.host != Host::Sgx, &options.given)?)),
+        _ if options.given.iter().any(|flag| flag == "relocate") => {
+            fail!("--relocate is for a signed manifest, with --host sgx or sgx-sim; here, use --ro or --rw")
+        }
+        _ => (file.map(Manifest::load).transpose()?, None),
+    };
     let request = Request {
         manifest,
         command: options.command,
@@ -44,7 +52,10 @@ fn run(caller: &Caller) -> Result<Ending> {
         libc: options.libc,
         limits: options.limits,
     };
-    let policy = Policy::compile(request, caller)?;
+    let policy = match &mut enclave {
+        Some(enclave) => enclave.policy(request, caller)?,
+        None => Policy::compile(request, caller)?,
+    };
     let config = policy.config(caller)?;
     let devices = policy.devices()?;
     let control = options.name.map(|name| Server::new(&policy.arguments, &devices).listen(&name)).transpose()?;
@@ -57,7 +68,7 @@ fn run(caller: &Caller) -> Result<Ending> {
         let unusable = |error| Error(format!("can't open the device {}: {}", show(&device.rule.host), reason(&error)));
         device.set_granted(true).map_err(unusable)?;
     }
-    let plan = Plan {
+    let mut plan = Plan {
         enclave: None,
         config: Config { trace: trace.is_some(), stats: stats.is_some(), rewrite: options.rewrite, ..config },
         sources: policy.sources(),
@@ -66,8 +77,9 @@ fn run(caller: &Caller) -> Result<Ending> {
         devices,
         libos: crate::LIBOS,
         trace: trace.map(Into::into),
-        basic: options.basic,
+        basic: options.host == Host::Basic,
     };
+    enclave.iter().try_for_each(|enclave| enclave.enclose(&mut plan))?;
     report::warnings(&policy, caller).iter().for_each(|warning| say(warning));
     let mut reports = Reports::default();
     let ending = linux_sandbox::run_named(plan, control, &mut |report| {
@@ -80,7 +92,7 @@ fn run(caller: &Caller) -> Result<Ending> {
     let counts = stats.and_then(|file| Some((file, reports.stats()?)));
     let stats_written = counts.map_or(Ok(()), |(mut file, counts)| file.write_all(format!("{counts}\n").as_bytes()));
     let (ending, messages) = reports.conclude(ending, &policy, options.doubt.as_deref());
-    messages.iter().for_each(|message| say(message));
+    messages.into_iter().for_each(|message| say(&if enclave.is_some() { launch::reword(&message) } else { message }));
     stats_written.map_err(|error| Error(format!("--stats: can't write the counts: {}", reason(&error))))?;
     Ok(ending)
 }

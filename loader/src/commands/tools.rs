@@ -1,6 +1,6 @@
 //! `graphene`: the commands around the launcher.
 
-use super::{check, device, doctor, named};
+use super::{check, device, doctor, inspect, keygen, named, sign};
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::glibc;
@@ -10,7 +10,7 @@ use std::ffi::OsString;
 
 #[rustfmt::skip]
 const LATER: &[&str] = &[
-    "init", "import", "compat", "exec", "checkpoint", "restore", "keygen", "sign", "inspect", "encrypt",
+    "init", "import", "compat", "exec", "checkpoint", "restore", "encrypt",
     "decrypt", "verify", "provision", "pack",
 ];
 
@@ -18,6 +18,7 @@ const EPILOGUE: &str = "\
 Examples:
   graphene doctor           see whether this host can run a sandbox
   graphene check app.toml   see what a manifest allows
+  graphene sign --help      see how to sign one for an enclave
 
 To run a program, use graphene-run.";
 
@@ -32,6 +33,7 @@ fn grammar() -> Command {
             Command::new("check").about("Validate a manifest, and print its policy in plain words").arg(manifest),
         )
         .subcommand(Command::new("doctor").about("Say what this host offers, and what to do about what it lacks"))
+        .subcommands([keygen::grammar(), sign::grammar(), inspect::grammar()])
         .subcommands(named::grammar())
         .subcommand(
             Command::new("libc")
@@ -56,6 +58,9 @@ fn run() -> Result<u8> {
         Some(("check", matches)) => check::run(matches.get_one::<OsString>("FILE").expect("it is required"))?,
         Some(("doctor", _)) => doctor::run()?,
         Some(("device", matches)) => device::run(matches)?,
+        Some(("keygen", matches)) => keygen::run(matches)?,
+        Some(("sign", matches)) => sign::run(matches)?,
+        Some(("inspect", matches)) => inspect::run(matches)?,
         Some(("ps", matches)) => named::ps(matches)?,
         Some(("kill", matches)) => named::kill(matches)?,
         Some(("libc", _)) => build_libc()?,

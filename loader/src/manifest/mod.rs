@@ -1,15 +1,18 @@
 //! The manifest: a TOML file that says what to run and what it may see. docs/manifest.md is its reference.
 
 mod reader;
+mod sgx;
 mod source;
 #[cfg(test)]
 mod tests;
+
+pub use sgx::Sgx;
 
 use crate::error::Result;
 use crate::glibc::Libc;
 use crate::paths;
 use crate::policy::network::{MAX_RULES, address_rule, connect_rule};
-use crate::policy::{Grant, MAX_MOUNTS, Origin, Shown, limits};
+use crate::policy::{Grant, MAX_MOUNTS, Origin, Shown, Signing, limits};
 use crate::text::excerpt;
 use linux_sandbox::{DeviceRule, Limits, Rule, Rules};
 use pal_abi::launch::Limit;
@@ -22,7 +25,8 @@ const MAX_STRINGS: usize = 65_536;
 const MAX_IOCTLS: usize = 256;
 const MAX_HOSTNAME: usize = 64;
 
-const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs", "net", "limits"], later: &["sgx"] };
+const TOP: Schema =
+    Schema { name: "the top level", keys: &["version", "app", "fs", "net", "limits", "sgx"], later: &[] };
 const APP: Schema = Schema {
     name: "[app]",
     keys: &["program", "args", "cwd", "env", "pass_env", "uid", "gid", "hostname", "libc"],
@@ -31,12 +35,12 @@ const APP: Schema = Schema {
 const FS: Schema = Schema { name: "[fs]", keys: &["system", "mounts"], later: &[] };
 const MOUNT: Schema = Schema {
     name: "a mount",
-    keys: &["path", "host", "access", "cache", "type", "ioctls"],
-    later: &["key", "trusted"],
+    keys: &["path", "host", "access", "cache", "type", "ioctls", "trusted"],
+    later: &["key"],
 };
 const NET: Schema = Schema { name: "[net]", keys: &["listen", "connect", "deny"], later: &[] };
 const LIMITS: Schema = Schema { name: "[limits]", keys: &Limit::KEYS, later: &[] };
-const SCHEMAS: &[&Schema] = &[&TOP, &APP, &FS, &MOUNT, &NET, &LIMITS];
+const SCHEMAS: &[&Schema] = &[&TOP, &APP, &FS, &MOUNT, &NET, &LIMITS, &sgx::SCHEMA];
 
 /// A manifest whose values are well formed. Whether its host paths exist is the policy's concern.
 #[derive(Debug)]
@@ -49,6 +53,7 @@ pub struct Manifest {
     pub mounts: Vec<Grant>,
     pub network: Rules,
     pub limits: Limits,
+    pub sgx: Option<Sgx>,
 }
 
 /// The `[app]` table.
@@ -74,6 +79,7 @@ impl Default for Manifest {
             mounts: Vec::new(),
             network: Rules::default(),
             limits: Limits::default(),
+            sgx: None,
         }
     }
 }
@@ -111,6 +117,7 @@ impl Manifest {
                 })?;
             }
         }
+        manifest.sgx = top.read("sgx", |value| sgx::read(&value.table(&sgx::SCHEMA)?))?;
         Ok(manifest)
     }
 }
@@ -163,12 +170,19 @@ fn mount(value: Value, folder: &Path) -> Result<Grant> {
     let (is_tmpfs, is_device) = (kind == Some("tmpfs"), kind == Some("device"));
     let ioctls = table.list("ioctls", MAX_IOCTLS, ioctl)?;
     let writable = access == Some("rw");
+    let trusted = table.read("trusted", Value::boolean)?;
+    let signing =
+        Signing { is_untrusted: trusted == Some(false), relative: host.clone().filter(|host| host.is_relative()) };
     let shown = match host {
         _ if !is_device && !ioctls.is_empty() => Err("only a device has `ioctls`; add `type = \"device\"`"),
         Some(host) if is_device && !cached => {
             Ok(Shown::Device(DeviceRule { host: folder.join(host), writable, ioctls }))
         }
         _ if is_device => Err("a device needs `host = \"...\"`, and can't be cached"),
+        Some(_) if writable && trusted == Some(true) => {
+            Err("a writable mount can't be hashed; write `trusted = false`")
+        }
+        None if is_tmpfs && trusted.is_some() => Err("an enclave keeps a tmpfs in its own memory; remove `trusted`"),
         Some(_) if is_tmpfs => Err("a tmpfs starts empty, so it has no `host`; remove `host` or `type`"),
         Some(_) if cached && writable => Err("a writable mount can't be cached; remove `cache` or `access`"),
         Some(host) => Ok(Shown::Host { path: folder.join(host), writable, cached }),
@@ -178,7 +192,7 @@ fn mount(value: Value, folder: &Path) -> Result<Grant> {
         None => Ok(Shown::Tmpfs),
     };
     let shown = shown.map_err(|problem| value.error(problem))?;
-    Ok(Grant { guest, shown, origin: Origin::Manifest(value.place()) })
+    Ok(Grant { guest, shown, origin: Origin::Manifest(value.place()), signing })
 }
 
 fn ioctl(value: Value) -> Result<u32> {

@@ -30,6 +30,11 @@ impl Source {
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(unreadable)?;
         let mut bytes = Vec::new();
         file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        if bytes.starts_with(sgx_signing::MAGIC) {
+            fail!(
+                "{name} is a signed manifest, which runs in an enclave; add --host sgx, or --host sgx-sim for a test"
+            );
+        }
         if bytes.len() as u64 > MAX_MIB << 20 {
             fail!("the manifest {name} is too large: the limit is {MAX_MIB} MiB");
         }

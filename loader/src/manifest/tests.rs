@@ -53,7 +53,7 @@ fn each_mistake_is_named_with_its_line() {
         ("\n[ap]".into(), "did you mean `app`?"),
         ("\nprogram = 'x'".into(), "it belongs in [app]"),
         ("[fs]\nzzz = 1\naaa = 1".into(), "`zzz` in [fs]; the keys there are system, mounts"),
-        ("\n[sgx]".into(), "doesn't support `sgx`"),
+        ("[sgx]\nthreads = -1".into(), "`threads` must be from 1"),
         ("new = 1\nversion = 2".into(), "only `version = 1`"),
         ("\n[app".into(), "not valid TOML"),
         ("\n```toml".into(), "Markdown fence"),

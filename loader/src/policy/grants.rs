@@ -22,6 +22,16 @@ pub struct Grant {
     pub guest: Option<PathBuf>,
     pub shown: Shown,
     pub origin: Origin,
+    pub signing: Signing,
+}
+
+/// What only signing needs to know of a mount.
+#[derive(Clone, Debug, Default)]
+pub struct Signing {
+    /// Whether it has `trusted = false`.
+    pub is_untrusted: bool,
+    /// Its host path as the manifest has it, if that starts at the manifest's folder.
+    pub relative: Option<PathBuf>,
 }
 
 /// What a [`Grant`] shows.
@@ -103,6 +113,7 @@ fn check(grant: &Grant, caller: &Caller) -> Result<Checked> {
             (path, Node { device: Some(DeviceRule { host, ..rule.clone() }), ..node })
         }
     };
+    let node = Node { signing: grant.signing.clone(), ..node };
     Ok(Checked { at_own_path: grant.guest.is_none(), path: grant.guest.clone().unwrap_or(own_path), node })
 }
 
@@ -118,7 +129,7 @@ fn check_device(path: &Path) -> Result<(PathBuf, (u32, u32))> {
 }
 
 /// The canonical form of a host path that can be mounted.
-fn check_source(path: &Path) -> Result<PathBuf> {
+pub fn check_source(path: &Path) -> Result<PathBuf> {
     let name = show(path.components().collect::<PathBuf>());
     let unusable = |error: std::io::Error| match error.kind() {
         std::io::ErrorKind::NotFound if path.exists() => {

@@ -12,7 +12,7 @@ mod tree;
 
 pub use defaults::system_directories;
 pub use environment::Variable;
-pub use grants::{Grant, MAX_MOUNTS, Origin, Shown};
+pub use grants::{Grant, MAX_MOUNTS, Origin, Shown, Signing, check_reachable, check_source};
 pub use tree::{Node, Tree};
 
 use crate::caller::Caller;
@@ -73,7 +73,7 @@ pub struct Policy {
 impl Policy {
     pub fn compile(request: Request, caller: &Caller) -> Result<Self> {
         let has_manifest = request.manifest.is_some();
-        let Manifest { folder, app, system, mut mounts, mut network, mut limits } =
+        let Manifest { folder, app, system, mut mounts, mut network, mut limits, .. } =
             request.manifest.unwrap_or_default();
         mounts.extend(request.mounts);
         network.listen.extend(request.listen);
@@ -102,7 +102,7 @@ impl Policy {
         let located = typed.map(|typed| program::locate(&mut tree, typed, app.cwd.as_deref(), &host_directory));
         let directory = app.cwd.clone().unwrap_or_else(|| if tree.has(here) { here.into() } else { "/".into() });
         let program = typed.zip(located).map(|(typed, located)| program::spelling(&tree, typed, located, &directory));
-        grants::check_reachable(&tree)?;
+        check_reachable(&tree)?;
 
         let (uid, gid) = (app.uid.unwrap_or(caller.uid), app.gid.unwrap_or(caller.gid));
         let mut policy = Self {

@@ -41,7 +41,12 @@ impl Host {
 
 fn flag(host: &str, guest: Option<&str>, writable: bool) -> Grant {
     let shown = Shown::Host { path: host.into(), writable, cached: false };
-    Grant { guest: guest.map(Into::into), shown, origin: Origin::Flag(format!("--flag {host}")) }
+    Grant {
+        guest: guest.map(Into::into),
+        shown,
+        origin: Origin::Flag(format!("--flag {host}")),
+        signing: Default::default(),
+    }
 }
 
 fn kind(policy: &Policy, path: impl AsRef<Path>) -> Option<MountKind> {

@@ -1,6 +1,6 @@
 //! The guest's file tree, as far as the launcher can know it: a table of mounts, and lookups through it.
 
-use super::Origin;
+use super::{Origin, Signing};
 use crate::error::{Result, fail};
 use crate::paths;
 use crate::text::show;
@@ -22,16 +22,17 @@ pub struct Node {
     /// Present for a [`MountKind::Device`].
     pub device: Option<DeviceRule>,
     pub origin: Origin,
+    pub signing: Signing,
 }
 
 impl Node {
     pub fn new(kind: MountKind, origin: Origin) -> Self {
-        Self { kind, source: None, device: None, origin }
+        Self { kind, source: None, device: None, origin, signing: Signing::default() }
     }
 
     pub fn host(path: PathBuf, writable: bool, cached: bool, origin: Origin) -> Self {
         let source = MountSource { path, unprivileged: origin == Origin::System };
-        Self { kind: MountKind::Host { writable, cached }, source: Some(source), device: None, origin }
+        Self { source: Some(source), ..Self::new(MountKind::Host { writable, cached }, origin) }
     }
 
     pub fn link(text: &Path) -> Self {

@@ -141,7 +141,12 @@ mod tests {
 
     fn lines(host: &Path, reports: &[(Denial, String)]) -> Vec<String> {
         let shown = Shown::Host { path: host.into(), writable: false, cached: false };
-        let mounts = vec![Grant { guest: Some("/data".into()), shown, origin: Origin::Flag(String::new()) }];
+        let mounts = vec![Grant {
+            guest: Some("/data".into()),
+            shown,
+            origin: Origin::Flag(String::new()),
+            signing: Default::default(),
+        }];
         let policy = Policy::compile(Request { mounts, ..Request::default() }, &Caller::default()).unwrap();
         let mut denials = Denials::default();
         for (denial, path) in reports {

@@ -1,6 +1,7 @@
 //! The examples in manifests/, each used as its comments say. The ignored tests run with `scripts/test --full`.
 
 mod databases;
+mod enclaves;
 mod port;
 mod runtimes;
 mod tools;
@@ -51,7 +52,7 @@ impl Service {
         let (scratch, port) = (Scratch::default(), Port::reserve());
         let moved = |name: &str| example(name).replace(usual_port, &port.to_string());
         scratch.write(manifest, moved(manifest));
-        let configuration = manifest.replace(".toml", ".conf");
+        let configuration = manifest.trim_start_matches("sgx-").replace(".toml", ".conf");
         if harness::repository().join("manifests").join(&configuration).exists() {
             scratch.write(&format!("config/{configuration}"), moved(&configuration));
         }
@@ -61,7 +62,11 @@ impl Service {
     /// Starts it with more `flags`, and waits until it listens. Its log is its standard output.
     #[track_caller]
     fn start(&self, flags: &str) -> Running {
-        let job = launch(&self.scratch, &format!("--manifest {} {flags}", self.manifest));
+        self.serve(launch(&self.scratch, &format!("--manifest {} {flags}", self.manifest)))
+    }
+
+    #[track_caller]
+    fn serve(&self, job: Job) -> Running {
         let mut server = job.under(&["sh", "-c", r#"exec "$@" 2>&1"#, "sh"]).timeout(TIMEOUT).start();
         wait_until(|| self.port.has_listener() || server.has_ended());
         assert!(!server.has_ended(), "it didn't start\n{}", server.finish());
@@ -90,8 +95,13 @@ impl Service {
 
 #[test]
 fn each_example_has_a_test() {
-    let tests =
-        [include_str!("databases.rs"), include_str!("runtimes.rs"), include_str!("tools.rs"), include_str!("web.rs")];
+    let tests = [
+        include_str!("databases.rs"),
+        include_str!("enclaves.rs"),
+        include_str!("runtimes.rs"),
+        include_str!("tools.rs"),
+        include_str!("web.rs"),
+    ];
     for entry in fs::read_dir(harness::repository().join("manifests")).unwrap() {
         let manifest = entry.unwrap().file_name().to_str().unwrap().replace(".conf", ".toml").replace(".py", ".toml");
         assert!(tests.concat().contains(&format!("({manifest:?}")), "no test uses {manifest}");

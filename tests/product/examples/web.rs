@@ -11,7 +11,7 @@ fn large_file() -> String {
     (0..1_000_000).map(|number| format!("{number} ")).collect()
 }
 
-fn with_site(manifest: &'static str) -> Service {
+pub fn with_site(manifest: &'static str) -> Service {
     let service = Service::new(manifest, "8080");
     service.scratch.write("site/index.html", "welcome");
     service.scratch.write("site/large", large_file());
@@ -29,7 +29,7 @@ fn get(service: &Service, path: &str, status: &str) -> String {
     body.to_owned()
 }
 
-fn serves_site(service: &Service) {
+pub fn serves_site(service: &Service) {
     get(service, "/missing", "404");
     assert!(get(service, "/large", "200") == large_file(), "the large file came changed");
     // A client that leaves in the middle harms no other.

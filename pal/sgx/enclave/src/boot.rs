@@ -31,7 +31,8 @@ fn prepare(Introduction { offer, host_user, host_group, cpu_count }: Introductio
         MountKind::Private { permissions } => Some(permissions),
         _ => None,
     });
-    let hub::Boot { config, roots } = hub::start(config, &permissions.collect::<Vec<_>>(), (host_user, host_group));
+    let hub::Boot { config, roots } =
+        hub::start(config, &permissions.collect::<Vec<_>>(), measured.private_size, (host_user, host_group));
     let mut private_roots = roots.into_iter();
     let root = |(index, backing): (usize, &Backing)| match backing {
         Backing::Libos => Handle::NONE,

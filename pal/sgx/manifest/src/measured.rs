@@ -55,6 +55,8 @@ pub struct Measured {
     pub backings: Vec<Backing>,
     /// The variables that the host may set.
     pub passed: Vec<Vec<u8>>,
+    /// The most bytes in the private directories, if the enclave's size isn't the only limit.
+    pub private_size: Option<u64>,
     /// Whether the host may look inside.
     pub debug: bool,
     /// Whether calls to the host are made without leaving the enclave.
@@ -149,7 +151,14 @@ mod tests {
 
     fn measured(debug: bool) -> Measured {
         let config = Config { environment: vec![b"HOME=/home".into(), b"MODE=safe".into()], ..Config::default() };
-        Measured { config, backings: vec![], passed: vec![b"HOME".into(), b"PROXY".into()], debug, exitless: false }
+        Measured {
+            config,
+            backings: vec![],
+            passed: vec![b"HOME".into(), b"PROXY".into()],
+            private_size: None,
+            debug,
+            exitless: false,
+        }
     }
 
     fn admit(measured: &Measured, offer: Offer) -> Result<Config, &'static str> {

@@ -31,6 +31,8 @@ pub struct Draft<'a> {
     pub pass_env: Vec<String>,
     /// What the host's sandbox is to enforce.
     pub rules: Rules,
+    /// The most bytes in its private directories.
+    pub private_size: Option<u64>,
     /// Its shape.
     pub enclave: Enclave,
     /// ISVPRODID.
@@ -91,6 +93,9 @@ impl Draft<'_> {
                 (MountKind::Private { .. }, _) => Role::Private,
                 (MountKind::Symlink(target), _) => Role::Link(text(path(target))?),
                 (MountKind::Proc | MountKind::Sys | MountKind::Dev, _) => Role::Libos,
+                (MountKind::Device { .. }, _) => {
+                    fail!("an enclave can't use the device {}; remove its mount", path(&mount.path).display())
+                }
             };
             Ok(Mount { path: text(path(&mount.path))?, role, system: host.as_ref().is_some_and(|host| host.system) })
         });
@@ -134,7 +139,14 @@ impl Draft<'_> {
             backings.push(backing);
         }
         let passed = self.pass_env.iter().map(|name| name.as_bytes().into()).collect();
-        Measured { config, backings, passed, debug: self.enclave.debug, exitless: self.enclave.exitless }
+        Measured {
+            config,
+            backings,
+            passed,
+            private_size: self.private_size,
+            debug: self.enclave.debug,
+            exitless: self.enclave.exitless,
+        }
     }
 }
 

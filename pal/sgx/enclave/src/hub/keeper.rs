@@ -74,9 +74,15 @@ pub struct Keeper {
 
 impl Keeper {
     /// Gives the roots of the private mounts too.
-    pub fn found(config: Vec<u8>, permissions: &[u32], owner: (u32, u32)) -> (Self, Vec<Stream>) {
+    pub fn found(
+        config: Vec<u8>,
+        permissions: &[u32],
+        private_size: Option<u64>,
+        owner: (u32, u32),
+    ) -> (Self, Vec<Stream>) {
         // The rest of the heap is for sessions, handles, trusted files and the heap's own waste.
-        let limits = Limits { files: heap::capacity() / 8 * 5, streams: heap::capacity() / 8 };
+        let files = (heap::capacity() / 8 * 5).min(private_size.map_or(usize::MAX, |size| size as usize));
+        let limits = Limits { files, streams: heap::capacity() / 8 };
         let mut hub = Hub::new(limits, owner, || shield::now(Clock::Calendar).unwrap_or_default());
         let roots = permissions.iter().map(|permissions| hub.mount(*permissions)).collect();
         let keeper = Self {

@@ -61,14 +61,14 @@ pub struct Boot {
 
 /// Joins the sandbox if the host says that there is one, and else founds it, with private mounts whose roots have
 /// these permissions. A host that lies about that only gets a new sandbox, as it could by launching one.
-pub fn start(config: Vec<u8>, permissions: &[u32], owner: (u32, u32)) -> Boot {
+pub fn start(config: Vec<u8>, permissions: &[u32], private_size: Option<u64>, owner: (u32, u32)) -> Boot {
     let (side, identity, creator, roots, config) = match HostStream::creator() {
         Ok(carrier) => {
             let (member, welcome, config) = Member::join(carrier);
             (Side::Member(member), welcome.process, Some(welcome.creator), welcome.roots, config)
         }
         Err(_) => {
-            let (keeper, roots) = Keeper::found(config.clone(), permissions, owner);
+            let (keeper, roots) = Keeper::found(config.clone(), permissions, private_size, owner);
             (Side::Keeper(keeper), Id::FIRST, None, roots, config)
         }
     };

@@ -1,0 +1,54 @@
+//! `graphene inspect`: what one of Graphene's own files holds.
+
+mod signed;
+
+pub use signed::{cautions, identity};
+
+use crate::error::{Error, Result, fail, reason};
+use crate::text::show;
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+/// The same facts for a person, and for a program.
+pub struct Description {
+    pub lines: Vec<String>,
+    pub json: serde_json::Value,
+}
+
+struct Kind {
+    /// What such a file starts with.
+    magic: &'static [u8],
+    name: &'static str,
+    describe: fn(&Path) -> Result<Description>,
+}
+
+const KINDS: &[Kind] = &[Kind { magic: sgx_signing::MAGIC, name: "a signed manifest", describe: signed::describe }];
+
+pub fn grammar() -> Command {
+    Command::new("inspect").about("Verify and describe a file that Graphene wrote, such as a signed manifest").args([
+        Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The file"),
+        Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON"),
+    ])
+}
+
+pub fn run(matches: &ArgMatches) -> Result<()> {
+    print(&super::file(matches, "FILE")?.expect("it is required"), matches.get_flag("json"))
+}
+
+pub fn print(path: &Path, as_json: bool) -> Result<()> {
+    let unreadable = |error| Error(format!("can't read {}: {}", show(path), reason(&error)));
+    if !path.metadata().map_err(unreadable)?.is_file() {
+        fail!("{} is a directory, pipe or device; name a regular file", show(path));
+    }
+    let mut start = Vec::new();
+    File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).map_err(unreadable)?;
+    let Some(kind) = KINDS.iter().find(|kind| start.starts_with(kind.magic)) else {
+        let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
+        fail!("{} isn't {}; for a manifest in TOML, use `graphene check`", show(path), names.join(" or "));
+    };
+    let Description { lines, json } = (kind.describe)(path)?;
+    super::print(&if as_json { format!("{json:#}\n") } else { lines.join("\n") + "\n" })
+}

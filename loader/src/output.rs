@@ -1,0 +1,86 @@
+//! Files that a command writes. Each appears whole, or not at all.
+
+use crate::error::{Error, Result, fail, reason};
+use crate::text::show;
+use std::fs::{File, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
+
+/// A name that can be written.
+pub struct Output {
+    /// With no link in it.
+    path: PathBuf,
+    is_secret: bool,
+}
+
+impl Output {
+    /// One that takes the place of any regular file. A symbolic link is followed.
+    pub fn replacing(path: &Path) -> Result<Self> {
+        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            fail!("can't write {}: it is a directory, pipe or device; name a regular file", show(path));
+        }
+        Self::checked(&path.canonicalize().unwrap_or_else(|_| path.into()), false)
+    }
+
+    /// One for its owner alone, which never takes another's place.
+    pub fn secret(path: &Path) -> Result<Self> {
+        if path.symlink_metadata().is_ok() {
+            return Err(unwritable(path, &ErrorKind::AlreadyExists.into()));
+        }
+        Self::checked(path, true)
+    }
+
+    /// What is to be written may take long to make, so a wrong folder is found first.
+    fn checked(path: &Path, is_secret: bool) -> Result<Self> {
+        let Some(name) = path.file_name().filter(|_| !path.as_os_str().as_encoded_bytes().ends_with(b"/")) else {
+            fail!("can't write {}: it names a directory; name a file", show(path));
+        };
+        let folder = folder_of(path).map_err(|error| unwritable(path, &error))?;
+        let output = Self { path: folder.join(name), is_secret };
+        output.draft().map_err(|error| unwritable(path, &error))?;
+        Ok(output)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().expect("it has a name")
+    }
+
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        let permissions = Permissions::from_mode(if self.is_secret { 0o600 } else { 0o666 });
+        let draft = tempfile::Builder::new().prefix(".graphene-").permissions(permissions).tempfile_in(self.folder());
+        // The draft's own name would only confuse.
+        draft.map_err(|error| error.kind().into())
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        let write = || {
+            let draft = self.draft()?;
+            draft.as_file().write_all(bytes)?;
+            draft.as_file().sync_all()?;
+            if self.is_secret { draft.persist_noclobber(&self.path) } else { draft.persist(&self.path) }?;
+            // A folder that can't be read can't be flushed, and the file is there all the same.
+            File::open(self.folder()).map_or(Ok(()), |folder| folder.sync_all())
+        };
+        write().map_err(|error| unwritable(&self.path, &error))
+    }
+}
+
+/// The canonical path of the directory that holds `file`.
+pub fn folder_of(file: &Path) -> io::Result<PathBuf> {
+    Path::new(".").join(file).parent().ok_or(ErrorKind::NotFound)?.canonicalize()
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> Error {
+    let name = show(path);
+    Error(match error.kind() {
+        ErrorKind::AlreadyExists => format!("{name} exists, and a key never overwrites a file; choose another name"),
+        ErrorKind::NotFound => format!("can't write {name}: its folder doesn't exist; create it"),
+        _ => format!("can't write {name}: {}", reason(error)),
+    })
+}

@@ -1,0 +1,145 @@
+//! Trusted files, and a host that changes them.
+
+use super::{PROCESSORS, on, project, project_with, quietly, sign, signed, simulate, tool};
+use harness::Status;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
+use std::path::Path;
+
+const CHANGED: &str =
+    "graphene: the trusted file /data/text has changed or gone since it was signed; restore it, or sign again\n";
+
+#[test]
+fn names_links_and_modes_are_the_signed_ones() {
+    let script = "cd /data/deep/..; ls; cat link | wc -c; stat -c '%a %s %u' text; ls deep | wc -l; cat deep/299
+        exec 2>&1; cat added; echo x > text";
+    let scratch = project(script);
+    (0..300).for_each(|number| scratch.write(&format!("data/deep/{number}"), format!("file {number}\n")));
+    symlink("text", scratch.path("data/link")).unwrap();
+    fs::set_permissions(scratch.path("data/text"), Permissions::from_mode(0o640)).unwrap();
+    sign(&scratch, "app.toml");
+
+    scratch.write("data/added", "forged");
+    fs::remove_file(scratch.path("data/deep/0")).unwrap();
+    fs::remove_file(scratch.path("data/link")).and_then(|()| symlink("added", scratch.path("data/link"))).unwrap();
+    fs::set_permissions(scratch.path("data/text"), Permissions::from_mode(0o777)).unwrap();
+    for processor in PROCESSORS {
+        let outcome = quietly(&on(&scratch, processor));
+        let rest = outcome.stdout.strip_prefix("deep\nlink\ntext\n160000\n640 160000 0\n300\nfile 299\n");
+        assert!(rest.is_some_and(|rest| rest.contains("No such file") && rest.contains("Read-only")), "{outcome}");
+    }
+}
+
+#[test]
+fn a_changed_file_gives_eio_and_is_named() {
+    let scratch = signed("cat /data/text");
+    let changes: [fn(&Path) -> std::io::Result<()>; 5] = [
+        |path| File::options().write(true).open(path)?.write_all_at(b"forged", 100_000),
+        |path| fs::write(path, "genuine\n".repeat(20_000) + "forged"),
+        |path| fs::write(path, "genuine\n"),
+        |path| fs::remove_file(path),
+        |path| fs::create_dir(path),
+    ];
+    for change in changes {
+        change(&scratch.path("data/text")).unwrap();
+        let outcome = quietly(&simulate(&scratch));
+        outcome.ends(Status::Exited(1));
+        assert!(outcome.stdout.lines().all(|line| line == "genuine"), "{outcome}");
+        assert!(
+            outcome.stderr.contains("Input/output error") && outcome.stderr.matches(CHANGED).count() == 1,
+            "{outcome}"
+        );
+    }
+}
+
+#[test]
+fn a_file_that_changes_while_it_is_open_is_caught() {
+    let scratch = signed("exec 3</data/text; read word <&3; echo $word; read go; cat <&3");
+    let mut running = simulate(&scratch).start();
+    running.expect("genuine\n");
+    File::options().write(true).open(scratch.path("data/text")).unwrap().write_all_at(b"forged", 150_000).unwrap();
+    let outcome = running.send("\n").finish();
+    assert!(!outcome.stdout.contains("forged") && outcome.stderr.contains(CHANGED), "{outcome}");
+}
+
+#[test]
+fn a_changed_program_never_starts() {
+    let scratch = signed("echo ran");
+    File::options().write(true).open(scratch.path("bin/busybox")).unwrap().write_all_at(b"forged", 500_000).unwrap();
+    let outcome = quietly(&simulate(&scratch));
+    outcome.refuses(125, "the trusted file /bin/busybox has changed");
+    assert_eq!(outcome.stdout, "");
+}
+
+#[test]
+fn an_edited_signed_manifest_is_refused() {
+    let scratch = signed("echo ran");
+    let genuine = fs::read(scratch.path("app.signed")).unwrap();
+    let script = genuine.windows(8).rposition(|window| window == b"echo ran").unwrap();
+    for index in [4096, genuine.len() / 2, script + 5, genuine.len() - 40] {
+        let mut edited = genuine.clone();
+        edited[index] ^= 1;
+        scratch.write("app.signed", edited);
+        simulate(&scratch)
+            .run()
+            .refuses(125, "was edited or damaged after it was signed; restore it, or sign it again");
+        tool(&scratch, "inspect app.signed").run().refuses(125, "was edited");
+    }
+}
+
+#[test]
+fn an_edit_that_mends_the_checksum_is_caught_by_the_processor_or_the_enclave() {
+    let scratch = signed("echo ran");
+    let read = sgx_signing::Signed::open(&scratch.path("app.signed")).unwrap();
+    let (tree, mut contents) = (read.tree().unwrap(), read.contents);
+    scratch.write("app.signed", contents.encode(&vec![0; tree.len()]));
+    let outcome = quietly(&simulate(&scratch));
+    outcome.refuses(125, "the hashes in the signed manifest were edited");
+
+    let script = contents.measured.windows(8).rposition(|window| window == b"echo ran").unwrap();
+    contents.measured[script + 5] = b'm';
+    scratch.write("app.signed", contents.encode(&tree));
+    for processor in PROCESSORS {
+        quietly(&on(&scratch, processor)).refuses(125, "signature doesn't hold");
+    }
+}
+
+#[test]
+fn a_signed_manifest_travels() {
+    let scratch = project("wc -c < /data/text");
+    fs::create_dir(scratch.path("out")).unwrap();
+    tool(&scratch, "sign app.toml --key key.pem -o out/app.signed").run().success();
+    let moved = harness::Scratch::default();
+    for name in ["bin", "data", "out"] {
+        fs::rename(scratch.path(name), moved.path(name)).unwrap();
+    }
+    quietly(&simulate(&moved).directory("out")).prints("160000");
+
+    fs::rename(moved.path("data"), moved.path("out/other")).unwrap();
+    simulate(&moved).directory("out").run().refuses(125, "put it there, or use --relocate HOST:/data");
+    quietly(&simulate(&moved).directory("out").args(["--relocate", "other:/data"])).prints("160000");
+    simulate(&moved).directory("out").args(["--relocate", "other:/tmp"]).run().refuses(125, "graphene inspect");
+}
+
+#[test]
+fn an_untrusted_mount_follows_the_host_and_runs_nothing() {
+    let mount = "{ path = '/data/out', host = 'out', access = 'rw', trusted = false }]";
+    let scratch = project_with("cd /data/out; cat note > copy; ./busybox true", mount);
+    fs::create_dir(scratch.path("out")).unwrap();
+    sign(&scratch, "app.toml");
+    scratch.write("out/note", "later");
+    fs::copy(scratch.path("bin/busybox"), scratch.path("out/busybox")).unwrap();
+    let outcome = quietly(&simulate(&scratch));
+    outcome.ends(Status::Exited(126));
+    assert!(outcome.stderr.contains("graphene: denied: running code from /data/out"), "{outcome}");
+    assert_eq!(scratch.read("out/copy"), "later");
+}
+
+#[test]
+fn the_hosts_file_is_written_anew_and_not_measured() {
+    let scratch = project_with("cat /etc/hosts", "{ host = '/etc/hosts' }]");
+    sign(&scratch, "app.toml");
+    scratch.write("hosts", "# a note\n192.0.2.1 localhost\n192.0.2.2\tdb\nnonsense\n");
+    let launch = simulate(&scratch).args(["--relocate", "hosts:/etc/hosts"]);
+    quietly(&launch).prints("127.0.0.1 localhost\n::1 localhost\n192.0.2.2 db");
+}
