@@ -2,15 +2,15 @@
 
 // Interrupts each thread every few milliseconds, so that no call waits for long.
 #define NUDGE 64
-#define DESCRIPTORS 40
+#define DESCRIPTORS 44
 
 // A bit for each timer that sends the nudge.
 static _Atomic uint64_t nudgers;
 static __thread long last_descriptor, last_child, aio_context, sets[2], queues[2], segments[2], mailbox;
 
 static long fd(void) { return usually(one_in(3) ? last_descriptor : below(DESCRIPTORS)); }
-static long at(void) { return one_in(4) ? fd() : AT_FDCWD; }
-static long mode(void) { return COMMAND(0777, 0700, 0700, 0644, 0, 06755, 01777); }
+static long at(void) { return one_in(10) ? fd() : one_in(4) ? 3 : AT_FDCWD; }
+static long mode(void) { return COMMAND(0777, 0777, 0755, 0700, 0700, 0644, 06755, 01777); }
 static long user(void) { return COMMAND(0, 0, 0, -1, -1, 1000); }
 static long offset(void) { return ONE_OF(0, number(), extreme()); }
 static long length(void) { return usually(ONE_OF(0, 1, 8, 8, 128, below(300), below(AREA_BYTES))); }
@@ -68,9 +68,8 @@ static long path(void) {
     case 3: sprintf(name, "/proc/self/%s/%ld", one_in(3) ? "fdinfo" : "fd", fd()); break;
     case 4: memset(name, ONE_OF('a', '/', '.', 0xff), ONE_OF(NAME_MAX, NAME_MAX + 1, PATH_MAX - 1, PATH_MAX)); break;
     default:
-        for (long parts = ONE_OF(1, 1, 1, 2, 3), i = 0; i < parts; i++) {
-            strcat(strcat(name, (const char *[]){"a", "b", "c", "d", "d", "."}[below(6)]), i + 1 < parts || one_in(16) ? "/" : "");
-        }
+        while (one_in(4) && strlen(name) < 16) strcat(name, one_in(4) ? "../" : one_in(4) ? "b/" : "d/");
+        sprintf(name + strlen(name), "%c%s", (char)ONE_OF('a', 'a', 'b', 'c', 'd', 'e' + below(6)), one_in(16) ? "/" : "");
     }
     return one_in(32) ? bad_pointer() : exactly(name, strlen(name) + 1);
 }
@@ -80,13 +79,16 @@ static long open_flags(void) {
            FLAGS(O_EXCL, O_TRUNC, O_APPEND, O_NONBLOCK, O_DIRECTORY, O_NOFOLLOW, O_PATH, O_TMPFILE, O_CLOEXEC, O_DIRECT, O_ASYNC);
 }
 
-static long at_flags(void) { return FLAGS(0, 0, AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_REMOVEDIR); }
+static long at_flags(void) { return one_in(2) ? 0 : FLAGS(AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_REMOVEDIR); }
 static long attribute(void) { return TEXT("user.a", "user.b", "user.", "", "security.capability", "trusted.a"); }
 static long vectors(void) { return THREE(struct iovec, (void *)bytes(), length()); }
 static long protection(void) { return one_in(2) ? PROT_READ | PROT_WRITE : FLAGS(PROT_READ, PROT_WRITE, PROT_EXEC, PROT_GROWSDOWN); }
 static long events(void) { return FLAGS(EPOLLIN, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP, EPOLLET, EPOLLONESHOT, EPOLLEXCLUSIVE); }
 static long descriptor_set(void) { return MAYBE(WORDS(1L << below(DESCRIPTORS) | 1L << below(DESCRIPTORS), 0)); }
 static long futex_word(void) { return one_in(8) ? out() : ARENA + below(4) * 4; }
+
+// The length that suits the last address.
+static __thread long fitting_length;
 
 static long socket_address(void) {
     union { struct sockaddr_storage any; struct sockaddr_un local; struct sockaddr_in v4; struct sockaddr_in6 v6; } address = {};
@@ -97,10 +99,16 @@ static long socket_address(void) {
     case 3: address.any.ss_family = ONE_OF(AF_UNSPEC, AF_NETLINK, 0xffff); break;
     default: address.local.sun_family = AF_UNIX, address.local.sun_path[below(2)] = ONE_OF('a', 's', 't');
     }
+    fitting_length = address.any.ss_family == AF_UNIX ? 4 : 28;
     return one_in(24) ? ONE_OF(1, -1) : exactly(&address, sizeof address);
 }
 
 static long address_length(void) { return COMMAND(2, 4, 4, 12, 16, 16, 28, 28, 110, 128); }
+static long with_address(long call, long socket) {
+    long address = socket_address();
+    return syscall(call, socket, address, one_in(4) ? address_length() : fitting_length);
+}
+
 static long room(void) { return IN(int, address_length()); }
 static long socket_flags(void) { return FLAGS(0, SOCK_NONBLOCK, SOCK_CLOEXEC); }
 static long socket_type(void) { return COMMAND(SOCK_STREAM, SOCK_DGRAM, SOCK_SEQPACKET) | socket_flags(); }

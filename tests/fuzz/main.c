@@ -73,6 +73,7 @@ static void prepare_thread(uint64_t seed) {
         sets[i] = semget(i + 1, 2, IPC_CREAT | 0666), queues[i] = msgget(i + 1, IPC_CREAT | 0666);
         segments[i] = shmget(i + 1, 2 * PAGE, IPC_CREAT | 0666);
     }
+    mailbox = syscall(SYS_mq_open, "a", O_RDWR | O_CREAT | O_CLOEXEC, 0666, 0);
     start_nudges();
 }
 
@@ -85,20 +86,39 @@ static void prepare_process(void) {
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &(long){0}, 0, 8);
 }
 
+// What the names of `path` mean at first.
+static void make_directory(long seed) {
+    char name[32];
+    sprintf(name, "/tmp/%ld", seed);
+    chmod("/tmp", 0777), mkdir(name, 0777), chdir(name), mkdir("d", 0777), close(creat("a", 0777)), close(creat("d/a", 0777));
+    symlink(one_in(2) ? "a" : "d", "b"), mkfifo("c", 0666);
+}
+
+static void listen_and_connect(void) {
+    struct sockaddr_in address = {AF_INET, htons(5000), {htonl(INADDR_LOOPBACK)}};
+    int local = socket(AF_UNIX, SOCK_STREAM, 0), server = socket(AF_INET, SOCK_STREAM, 0);
+    bind(local, &(struct sockaddr_un){AF_UNIX, "s"}, 4), listen(local, 4);
+    setsockopt(server, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), bind(server, &address, sizeof address), listen(server, 4);
+    int datagrams = socket(AF_INET, SOCK_DGRAM, 0);
+    bind(datagrams, &address, sizeof address), connect(socket(AF_INET, SOCK_DGRAM, 0), &address, sizeof address);
+    if (connect(socket(AF_INET, SOCK_STREAM, 0), &address, sizeof address) == 0) accept(server, 0, 0);
+}
+
 // Fills the descriptors from 0 on, in the order that calls.h names.
 static void open_one_of_each(void) {
     int pair[2];
     close_range(0, ~0U, 0);
     for (int i = 0; i < 3; i++) open("/dev/null", O_RDWR);
-    open("/tmp", O_RDONLY), open("/tmp", O_RDWR | O_TMPFILE, 0600), memfd_create("", MFD_ALLOW_SEALING);
+    open(".", O_RDONLY), one_in(2) ? open("a", O_RDWR) : open(".", O_RDWR | O_TMPFILE, 0600), memfd_create("", MFD_ALLOW_SEALING);
     syscall(SYS_pipe, pair);
     unlockpt(open("/dev/ptmx", O_RDWR)), ioctl(8, TIOCGPTPEER, O_RDWR | (one_in(2) ? O_NOCTTY : 0));
     epoll_create1(0), epoll_create1(0), syscall(SYS_timerfd_create, CLOCK_MONOTONIC, 0);
     if (inotify_init() < 0) dup(0);
     syscall(SYS_pidfd_open, getpid(), 0), syscall(SYS_eventfd2, 0, 0);
     socketpair(AF_UNIX, SOCK_STREAM, 0, pair), socketpair(AF_UNIX, one_in(2) ? SOCK_DGRAM : SOCK_SEQPACKET, 0, pair);
-    socket(AF_UNIX, SOCK_STREAM, 0), socket(AF_UNIX, SOCK_DGRAM, 0), socket(AF_INET, SOCK_STREAM, 0);
-    socket(AF_INET, SOCK_STREAM, 0), socket(one_in(2) ? AF_INET : AF_INET6, SOCK_DGRAM, 0), socket(AF_NETLINK, SOCK_RAW, 0);
+    socket(AF_NETLINK, SOCK_RAW, 0), socket(AF_UNIX, SOCK_STREAM, 0), socket(AF_UNIX, SOCK_DGRAM, 0);
+    socket(AF_INET, SOCK_STREAM, 0), socket(one_in(2) ? AF_INET : AF_INET6, SOCK_DGRAM, 0);
+    listen_and_connect();
 }
 
 // Runs a program that only exits, after spoiling its headers. An alarm ends it if it does anything else.
@@ -110,7 +130,7 @@ static void run_spoilt_program(void) {
         "\x31\xff\xb8\x3c\0\0\0\x0f\x05",
     };
     int file = memfd_create("", 0);
-    if (one_in(8)) dprintf(file, "#!%s %*s\n", one_in(2) ? "/tmp/a" : "", (int)below(300), "a");
+    if (one_in(8)) dprintf(file, "#!%s %*s\n", one_in(2) ? "a" : "", (int)below(300), "a");
     syscall(SYS_write, file, roughly(&program, sizeof program), one_in(8) ? below(sizeof program) : sizeof program);
     signal(SIGALRM, SIG_DFL), syscall(SYS_rt_sigprocmask, SIG_SETMASK, &(long){0}, 0, 8), alarm(1);
     syscall(SYS_execveat, file, "", WORDS(path(), path(), 0), MAYBE(WORDS(path(), 0)), AT_EMPTY_PATH);
@@ -170,6 +190,7 @@ static void run_worker(long seed) {
     random_state = seed;
     setsid();
     prepare_process();
+    make_directory(seed);
     open_one_of_each();
     pthread_barrier_init(&all_nudged, 0, 1 + seed % 3);
     for (long more = seed % 3; more > 0; more--) {
