@@ -53,14 +53,17 @@ fn obey(first: &Process, order: Order) {
 }
 
 /// One thread acts on events at a time, which keeps them in order.
-static TURN: Mutex<()> = Mutex::new(());
+struct Turn;
+
+static TURN: Mutex<Turn> = Mutex::new(Turn);
 
 /// No lock may be held.
 pub fn act_on_events() {
     act_in_turn(&TURN.lock());
 }
 
-fn act_in_turn(_turn: &MutexGuard<'_, ()>) {
+fn act_in_turn(_turn: &MutexGuard<'_, Turn>) {
+    let _together = host::keep_together();
     while let (Some(event), _) = with_membership(|own| own.events.pop_front()) {
         act_on(event);
     }

@@ -72,9 +72,11 @@ impl Program {
         let stack_top = guest.end - slide(random.stack, guest.len() >> 13);
         let stack_room = limit.saturating_add(LEAST_STACK_ROOM).min(page_floor(guest.len() / 16));
         let arena_end = stack_top - stack_room - slide(random.arena, guest.len() >> 7);
-        let had_shared_memory = task.memory.has_shared_memory();
+        // An attachment is a cell.
+        let may_have_segments =
+            task.memory.has_shared_memory() && coordination::with_member(|member| member.cells().next().is_some());
         task.memory.reset(Range { start: page_floor(guest.end / 4 * 3), end: arena_end })?;
-        if had_shared_memory {
+        if may_have_segments {
             // Whoever hears from the new program must find the old one's segments detached.
             coordination::call::<()>(task, libos_protocol::Call::Flush)?;
         }

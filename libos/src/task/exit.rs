@@ -61,6 +61,7 @@ impl Task {
 
     /// Ends the thread, and its process if it was the last. It doesn't return if the picoprocess has nothing left.
     pub(super) fn finish(&mut self) {
+        let _together = host::keep_together();
         self.restart = super::Restart::default();
         self.release_futexes();
         if self.process.pid == first_pid() && self.process.is_ending() {
