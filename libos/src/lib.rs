@@ -19,6 +19,7 @@ mod guest;
 mod host;
 mod io;
 mod ipc;
+mod lock_order;
 mod memory;
 mod net;
 mod rewrite;

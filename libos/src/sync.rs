@@ -5,56 +5,64 @@
 #![allow(unsafe_code)]
 
 use crate::host::pal;
+use crate::lock_order::Class;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use pal_abi::{Deadline, EventState, Wait, WaitItem};
 
-pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
-pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
+pub type Mutex<T> = lock_api::Mutex<RawMutex<T>, T>;
+pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex<T>, T>;
 
-pub struct RawMutex(AtomicU32);
+/// `T` is what it guards.
+pub struct RawMutex<T: ?Sized = ()>(AtomicU32, Class<T>);
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 
 // SAFETY: only a swap that finds `FREE` takes the lock, and only `unlock` stores `FREE`.
-unsafe impl lock_api::RawMutex for RawMutex {
-    const INIT: Self = Self(AtomicU32::new(FREE));
+unsafe impl<T: ?Sized> lock_api::RawMutex for RawMutex<T> {
+    const INIT: Self = Self(AtomicU32::new(FREE), Class::new());
     type GuardMarker = lock_api::GuardSend;
 
     #[inline]
     fn lock(&self) {
-        if !self.try_lock() {
-            self.lock_contended();
+        self.1.check();
+        if !take(&self.0) {
+            lock_contended(&self.0);
         }
+        self.1.note_taken();
     }
 
     #[inline]
     fn try_lock(&self) -> bool {
-        self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
+        take(&self.0).then(|| self.1.note_taken()).is_some()
     }
 
     #[inline]
     unsafe fn unlock(&self) {
+        self.1.note_released();
         if self.0.swap(FREE, Release) == CONTENDED {
             wake_word(&self.0, 1);
         }
     }
 }
 
-impl RawMutex {
-    #[cold]
-    fn lock_contended(&self) {
-        for _ in 0..64 {
-            if self.0.load(Relaxed) == FREE && lock_api::RawMutex::try_lock(self) {
-                return;
-            }
-            core::hint::spin_loop();
+#[inline]
+fn take(lock: &AtomicU32) -> bool {
+    lock.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
+}
+
+#[cold]
+fn lock_contended(lock: &AtomicU32) {
+    for _ in 0..64 {
+        if lock.load(Relaxed) == FREE && take(lock) {
+            return;
         }
-        while self.0.swap(CONTENDED, Acquire) != FREE {
-            let _ = wait_on_word(&self.0, CONTENDED, Wait { deadline: Deadline::NEVER, interruptible: false });
-        }
+        core::hint::spin_loop();
+    }
+    while lock.swap(CONTENDED, Acquire) != FREE {
+        let _ = wait_on_word(lock, CONTENDED, Wait { deadline: Deadline::NEVER, interruptible: false });
     }
 }
 

@@ -28,6 +28,8 @@ const STATE: usize = slot(3);
 const LIBOS_STACK: usize = slot(4);
 const LIBOS_RESUME: usize = slot(5);
 const SCRATCH: usize = slot(6);
+/// No lock is held while the guest runs, and only the entries need `SCRATCH`.
+const HELD_LOCKS: usize = SCRATCH;
 /// Five words, for `iretq`.
 const RETURN_FRAME: usize = slot(7);
 const THREAD_KEY: usize = slot(12);
@@ -255,9 +257,21 @@ impl Cpu {
                 out("r12") _, out("r13") _, out("r14") _, out("r15") _,
                 clobber_abi("C"),
             );
+            if crate::lock_order::IS_ON {
+                set_held_locks(0);
+            }
             core::mem::transmute::<u64, Stop>(load::<STATE>())
         }
     }
+}
+
+/// A byte for each lock that the thread holds, in a debug build.
+pub fn held_locks() -> u64 {
+    load::<HELD_LOCKS>()
+}
+
+pub fn set_held_locks(locks: u64) {
+    store::<HELD_LOCKS>(locks);
 }
 
 pub fn catch_exceptions() {
