@@ -5,6 +5,7 @@ use linux_common::enclave::request;
 use linux_common::sys::Errno;
 use pal_abi::launch::EnclaveProblem;
 use pal_abi::{MapFlags, Mapping, PageChange, Protection, Range};
+use zerocopy::FromZeros;
 
 /// In [`AddPages::flags`].
 pub const MEASURE: u64 = 1;
@@ -39,6 +40,7 @@ requests! {
 
 /// `struct sgx_enclave_run`.
 #[repr(C)]
+#[derive(FromZeros)]
 pub struct Run {
     pub tcs: u64,
     /// The last leaf: EEXIT, or the one at which an exception was reported.
@@ -49,6 +51,12 @@ pub struct Run {
     pub user_handler: u64,
     pub user_data: u64,
     pub reserved: [u8; 216],
+}
+
+impl Run {
+    pub fn of(tcs: u64) -> Self {
+        Self { tcs, ..Self::new_zeroed() }
+    }
 }
 
 /// One opening of `/dev/sgx_enclave`, and the vDSO.

@@ -9,6 +9,8 @@ mod signals;
 mod sim;
 mod threads;
 
+pub use driver::{Driver, Run};
+pub use enclave::Enclave;
 pub use threads::start_thread;
 
 use crate::host::{self, Support, give_up, pal, start};
@@ -16,8 +18,8 @@ use crate::serve::{self, Server};
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::vec::Vec;
-use driver::{Driver, Hardware};
-use enclave::{Blueprint, Enclave};
+use driver::Hardware;
+use enclave::Blueprint;
 use once_cell::race::OnceBox;
 use pal_abi::launch::{Config, EnclaveProblem};
 use pal_abi::*;
@@ -41,7 +43,7 @@ fn machine() -> &'static Machine {
     MACHINE.get().expect("`launch` came first")
 }
 
-fn enclave() -> &'static Enclave {
+pub fn enclave() -> &'static Enclave {
     ENCLAVE.get().expect("`launch` came first")
 }
 
@@ -79,12 +81,12 @@ fn build(driver: &'static dyn Driver, launch: &Launch) -> core::result::Result<E
     let unreadable = |error| EnclaveProblem::LaunchFailed(format!("the signed manifest can't be read ({error:?})"));
     let parts = launch.parts;
     let extents = [parts.pal, parts.libos, parts.measured, parts.sigstruct];
-    let (window, [pal, libos, measured, signatures]) = map_parts(extents).map_err(unreadable)?;
+    let (window, [trusted_pal, libos, measured, signatures]) = map_parts(extents).map_err(unreadable)?;
     let (size, threads, debug) = (launch.enclave_size, launch.threads, launch.debug);
-    let blueprint = Blueprint { parts: Parts { pal, libos, measured }, signatures, size, threads, debug };
+    let blueprint = Blueprint { parts: Parts { pal: trusted_pal, libos, measured }, signatures, size, threads, debug };
     let enclave = Enclave::build(driver, &machine().cpuid, &blueprint);
     // SAFETY: the parts were only borrowed for the build.
-    let _ = unsafe { host::pal().virt_mem_free(window) };
+    let _ = unsafe { pal().virt_mem_free(window) };
     enclave
 }
 

@@ -149,16 +149,7 @@ fn run(index: usize, parcel: u64) -> ! {
     host::thread_words()[0].set(index + 1);
     signals::pass_on_attention();
     let (vdso, hosting) = (enclave().driver.entry(), &raw const carrier.hosting as u64);
-    let mut run = Run {
-        tcs: carrier.tcs,
-        function: 0,
-        exception_vector: 0,
-        exception_error_code: 0,
-        exception_address: 0,
-        user_handler: note_exit as *const () as u64,
-        user_data: 0,
-        reserved: [0; 216],
-    };
+    let mut run = Run { user_handler: note_exit as *const () as u64, ..Run::of(carrier.tcs) };
     let mut leaf = EENTER;
     loop {
         // SAFETY: the enclave changes only the frames and the news, and leaves with the stack as it was.

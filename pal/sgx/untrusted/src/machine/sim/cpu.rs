@@ -3,18 +3,13 @@
 //! Each is made in an exception handler, by editing the state that the thread resumes with. No interrupt can come
 //! during a handler, so each is as indivisible as the instruction that it stands for.
 
-use super::{Running, Simulator};
+use super::tcs::{Tcs, swap_fs};
+use super::{Running, Simulator, vdso};
 use crate::host;
-use crate::machine::driver::Run;
-use core::arch::{asm, global_asm};
-use core::mem::offset_of;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use linux_raw_sys::errno::EINVAL;
 use pal_abi::{Cause, Context, Exception, PAGE_SIZE};
-use sgx_layout::arch::leaf::{EENTER, EEXIT, ERESUME};
-use sgx_layout::arch::{ENCLU, EXINFO, SsaFrame, vector};
-use sgx_types::metadata::tcs_t;
+use sgx_layout::arch::leaf::{EEXIT, ERESUME};
+use sgx_layout::arch::{ENCLU, EXINFO, vector};
 
 const TRAP_FLAG: u64 = 1 << 8;
 /// What an asynchronous exit clears: the arithmetic flags, and the resume flag.
@@ -25,150 +20,6 @@ const MXCSR: usize = 24;
 const KERNELS: usize = 464;
 const HEADER: usize = 512;
 const EXTENDED: usize = 576;
-
-// `__vdso_sgx_enter_enclave`, by its contract. A breakpoint, which is the cheapest trap, stands for its ENCLU.
-global_asm!(
-    ".pushsection .text.sim_vdso, \"ax\", @progbits",
-    ".globl sim_vdso, sim_vdso_exited, sim_vdso_faulted",
-    ".hidden sim_vdso, sim_vdso_exited, sim_vdso_faulted",
-    "sim_vdso:",
-    "  push rbp",
-    "  mov rbp, rsp",
-    "  push rbx",
-    "  mov eax, ecx",
-    "2:",
-    "  lea ecx, [rax - {EENTER}]",
-    "  shr ecx, 1",
-    "  mov rbx, [rbp + 16]",
-    "  .set word, {RESERVED}",
-    "  .rept ({RUN_SIZE} - {RESERVED}) / 8",
-    "  or rcx, [rbx + word]",
-    "  .set word, word + 8",
-    "  .endr",
-    "  jz 3f",
-    "  mov eax, -{EINVAL}",
-    "  jmp 6f",
-    "3:",
-    "  mov rbx, [rbx]",
-    "  lea rcx, [rip + 4f]",
-    "4:",
-    "  int3",
-    "sim_vdso_exited:",
-    "  mov eax, {EEXIT}",
-    "  mov rbx, [rbp + 16]",
-    "  jmp 5f",
-    "sim_vdso_faulted:",
-    "  mov rbx, [rbp + 16]",
-    "  mov [rbx + {VECTOR}], di",
-    "  mov [rbx + {ERROR_CODE}], si",
-    "  mov [rbx + {ADDRESS}], rdx",
-    "5:",
-    "  mov [rbx + {FUNCTION}], eax",
-    "  mov rax, [rbx + {HANDLER}]",
-    "  test rax, rax",
-    "  jz 6f",
-    "  mov rcx, rsp",
-    "  cld",
-    "  push rbx",
-    "  call rax",
-    "  pop rcx",
-    "  test eax, eax",
-    "  jg 2b",
-    "6:",
-    "  pop rbx",
-    "  leave",
-    "  ret",
-    ".popsection",
-    EENTER = const EENTER,
-    EEXIT = const EEXIT,
-    EINVAL = const EINVAL,
-    RUN_SIZE = const size_of::<Run>(),
-    RESERVED = const offset_of!(Run, reserved),
-    FUNCTION = const offset_of!(Run, function),
-    VECTOR = const offset_of!(Run, exception_vector),
-    ERROR_CODE = const offset_of!(Run, exception_error_code),
-    ADDRESS = const offset_of!(Run, exception_address),
-    HANDLER = const offset_of!(Run, user_handler),
-);
-
-unsafe extern "C" {
-    fn sim_vdso();
-    fn sim_vdso_exited();
-    fn sim_vdso_faulted();
-}
-
-pub fn vdso_entry() -> usize {
-    sim_vdso as *const () as usize
-}
-
-/// What the kernel does with an exception at the vDSO's ENCLU.
-fn report_to_vdso(context: &mut Context, vector: u8, error_code: u32, address: usize) {
-    (context.rdi, context.rsi, context.rdx) = (vector.into(), error_code.into(), address as u64);
-    context.rip = sim_vdso_faulted as *const () as u64;
-}
-
-/// A thread control structure. Its page can't be read by any code, so the model keeps the fields.
-pub struct Tcs {
-    pub address: usize,
-    ssa: u64,
-    frames: u32,
-    entry: u64,
-    bases: [u64; 2],
-    is_busy: AtomicBool,
-    /// CSSA. This and what follows are for the thread that has made it busy.
-    frames_in_use: AtomicU32,
-    async_exit_pointer: AtomicU64,
-    outside_fs: AtomicU64,
-}
-
-impl Tcs {
-    /// `None` if EADD, or a later EENTER, would fault on it.
-    pub fn parse(address: usize, page: &[u8], size: usize) -> Option<Self> {
-        // SAFETY: the structure is a page of integers.
-        let tcs = unsafe { page[..size_of::<tcs_t>()].as_ptr().cast::<tcs_t>().read_unaligned() };
-        let ssa_end = tcs.ossa.checked_add(u64::from(tcs.nssa) * PAGE_SIZE as u64)?;
-        let is_valid = (tcs.ossa | tcs.ofs_base | tcs.ogs_base).is_multiple_of(PAGE_SIZE as u64)
-            && ssa_end.max(tcs.oentry).max(tcs.ofs_base).max(tcs.ogs_base) <= size as u64
-            && tcs.flags | tcs.reserved0 | tcs.reserved1 | u64::from(tcs.cssa) == 0
-            && tcs.reserved == [0; 4024];
-        is_valid.then(|| Self {
-            address,
-            ssa: tcs.ossa,
-            frames: tcs.nssa,
-            entry: tcs.oentry,
-            bases: [tcs.ofs_base, tcs.ogs_base],
-            is_busy: false.into(),
-            frames_in_use: 0.into(),
-            async_exit_pointer: 0.into(),
-            outside_fs: 0.into(),
-        })
-    }
-
-    fn frame(&self, index: u32) -> *mut SsaFrame {
-        (self.ssa as *mut SsaFrame).wrapping_add(index as usize)
-    }
-
-    /// The last step before the thread goes on in the enclave. Its own block is out of reach afterwards.
-    fn resume(&self) {
-        host::thread_words()[1].set(core::ptr::from_ref(self) as usize);
-        // SAFETY: the handler does nothing more but return, which doesn't use GS.
-        unsafe { asm!("wrgsbase {}", in(reg) self.bases[1], options(nostack, preserves_flags)) };
-    }
-
-    /// Both kinds of exit end with this. The Linux PAL has put GS back.
-    fn leave(&self, context: &mut Context) {
-        context.rcx = self.async_exit_pointer.load(Relaxed);
-        swap_fs(self.outside_fs.load(Relaxed));
-        self.is_busy.store(false, Release);
-    }
-}
-
-fn swap_fs(new: u64) -> u64 {
-    let old;
-    // SAFETY: this image doesn't use FS, and the address is canonical.
-    unsafe { asm!("rdfsbase {}", "wrfsbase {}", out(reg) old, in(reg) new, options(nostack, preserves_flags)) };
-    old
-}
 
 /// Whether the code at `address`, which has just faulted, starts with `bytes`.
 fn is_code(enclave: &Running, address: u64, bytes: &[u8]) -> bool {
@@ -200,9 +51,9 @@ impl Simulator {
         if let Some((enclave, tcs)) = enclave.zip(inside) {
             return self.on_exception_inside(enclave, tcs, exception, context, vector_state);
         }
-        let is_entry = exception.cause == Cause::Breakpoint && context.rip == sim_vdso_exited as *const () as u64;
+        let is_entry = exception.cause == Cause::Breakpoint && vdso::is_past_enclu(context.rip);
         if is_entry && enclave.and_then(|enclave| self.enter(enclave, context, vector_state)).is_none() {
-            report_to_vdso(context, vector::GENERAL, 0, 0);
+            vdso::report(context, vector::GENERAL, 0, 0);
         }
         !is_entry
     }
@@ -286,7 +137,7 @@ impl Simulator {
             vector_state,
         );
         if let Some(vector) = fault {
-            report_to_vdso(context, vector, error_code, address / PAGE_SIZE * PAGE_SIZE);
+            vdso::report(context, vector, error_code, address / PAGE_SIZE * PAGE_SIZE);
         }
         fault.is_none()
     }

@@ -1,7 +1,7 @@
 //! The kernel's driver, with its checks in its order, and the privileged leaves that it runs.
 
 use super::epc::{NOT_MODIFIABLE, Page};
-use super::{Draft, Running, Simulator, cpu, init};
+use super::{Draft, Running, Simulator, Tcs, init, vdso};
 use crate::machine::driver::*;
 use crate::machine::enclave::enabled_state;
 use alloc::boxed::Box;
@@ -18,6 +18,9 @@ type Result<T = ()> = core::result::Result<T, Errno>;
 
 /// What a process may ask for without `/dev/sgx_provision`.
 const UNPRIVILEGED: u64 = SGX_FLAGS_DEBUG | SGX_FLAGS_MODE64BIT | SGX_FLAGS_KSS;
+
+/// How much junk there may be at each end of an enclave, where the program and the stacks are. It takes memory.
+const DIRTY: usize = 32 << 20;
 
 fn require(condition: bool, errno: u32) -> Result {
     if condition { Ok(()) } else { Err(Errno(errno)) }
@@ -70,7 +73,7 @@ impl Driver for Simulator {
     }
 
     fn entry(&self) -> usize {
-        cpu::vdso_entry()
+        vdso::entry()
     }
 }
 
@@ -118,12 +121,13 @@ impl Simulator {
         let each_page = (range.start..range.end).step_by(PAGE_SIZE);
         if flags == TCS {
             for (address, page) in each_page.zip(source.chunks(PAGE_SIZE)) {
-                draft.threads.push(cpu::Tcs::parse(address, page, draft.size).ok_or(Errno(EIO))?);
+                draft.threads.push(Tcs::parse(address, page, draft.size).ok_or(Errno(EIO))?);
             }
         } else if content.is_some() {
             self.backing.write(range.start, source);
         } else if self.model.dirty {
-            each_page.for_each(|address| self.backing.write(address, &[0xa5; 512]));
+            let is_near_an_end = |&address: &usize| address.min(draft.size - address) < DIRTY;
+            each_page.filter(is_near_an_end).for_each(|address| self.backing.write(address, &[0xa5; PAGE_SIZE]));
         }
         // Otherwise they stay zeros, which costs no memory. What they hold is the host's choice anyway.
         measure::pages(range.start, range.len(), flags, content, &mut |blocks| draft.digest.update(blocks));

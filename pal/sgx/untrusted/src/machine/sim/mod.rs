@@ -7,7 +7,7 @@
 //! | `driver` | the ioctls and mappings, with the kernel's checks, and ECREATE, EADD, EEXTEND, EMODPR and EMODT |
 //! | `init` | EINIT |
 //! | `epc` | the state of each page, and EACCEPT, EACCEPTCOPY and EMODPE |
-//! | `cpu` | the vDSO, EENTER, ERESUME, EEXIT and asynchronous exits |
+//! | `vdso`, `tcs`, `cpu` | the vDSO, EENTER, ERESUME, EEXIT and asynchronous exits |
 //! | `leaves` | ENCLU inside the enclave |
 //! | `keys` | EREPORT and EGETKEY |
 
@@ -17,8 +17,10 @@ mod epc;
 mod init;
 mod keys;
 mod leaves;
+mod tcs;
 #[cfg(test)]
 mod tests;
+mod vdso;
 
 use crate::host::{self, Mutex, pal};
 use alloc::vec::Vec;
@@ -28,6 +30,7 @@ use pal_abi::{PageChange, Protection, Range, Result};
 use sgx_layout::cpuid::{Leaf, SGX};
 use sgx_layout::{Model, arch};
 use sgx_types::sgx_report_body_t;
+use tcs::Tcs;
 
 /// The memory that stands for the enclave's pages.
 pub trait Backing: Sync {
@@ -71,7 +74,7 @@ struct Draft {
     identity: sgx_report_body_t,
     size: usize,
     digest: ring::digest::Context,
-    threads: Vec<cpu::Tcs>,
+    threads: Vec<Tcs>,
 }
 
 /// One after EINIT.
@@ -79,7 +82,7 @@ struct Running {
     identity: sgx_report_body_t,
     size: usize,
     /// By address.
-    threads: Vec<cpu::Tcs>,
+    threads: Vec<Tcs>,
 }
 
 pub struct Simulator {
