@@ -75,6 +75,10 @@ fn within(start: u64, len: u64, limit: usize) -> Option<Range> {
 impl Segment {
     fn new(header: &ProgramHeader, file_len: usize) -> core::result::Result<Self, Refusal> {
         let range = within(header.p_vaddr, header.p_memsz, host::start().guest_range.end)
+            .or_else(|| {
+                host::launcher::report_no_room();
+                None
+            })
             .filter(|_| header.p_filesz <= header.p_memsz)
             .filter(|range| header.p_filesz == 0 || range.start % PAGE_SIZE == header.p_offset as usize % PAGE_SIZE)
             .ok_or(Refusal::format("has a segment that can't be mapped"))?;

@@ -109,6 +109,9 @@ fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     if !PANICKING.swap(true, Ordering::Relaxed) {
         let mut text = alloc::string::String::new();
         let _ = write!(text, "{info}");
+        if text.contains("memory allocation of") {
+            super::launcher::report_no_room();
+        }
         super::launcher::report(&Report::Panicked(text));
     }
     super::end_picoprocess(125)

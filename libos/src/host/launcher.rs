@@ -4,7 +4,7 @@ use super::pal;
 use alloc::boxed::Box;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use once_cell::race::OnceBox;
-use pal_abi::launch::{MAX_MESSAGE, Order, Report};
+use pal_abi::launch::{EnclaveProblem, MAX_MESSAGE, Order, Report};
 use pal_abi::{Device, Handle, Transfer, TransferFlags, Uri};
 
 fn stream() -> &'static Handle {
@@ -33,6 +33,16 @@ impl Once {
         if !self.0.swap(true, Relaxed) {
             report(news);
         }
+    }
+}
+
+/// Says that addresses have run out, if the host gives so few that its user can ask for more.
+#[cold]
+pub fn report_no_room() {
+    const LARGEST_ENCLAVE: usize = 1 << 40;
+    static NEWS: Once = Once::new();
+    if super::start().guest_range.end < LARGEST_ENCLAVE {
+        NEWS.report(&Report::EnclaveProblem(EnclaveProblem::OutOfMemory));
     }
 }
 

@@ -83,6 +83,11 @@ fn shared_zeros(len: usize) -> Result<Arc<MappedFile>> {
     Ok(Arc::new(mapped))
 }
 
+fn no_room() -> Errno {
+    launcher::report_no_room();
+    Errno::ENOMEM
+}
+
 fn sharing_refused() -> Errno {
     static NEWS: launcher::Once = launcher::Once::new();
     if !host::has(Capabilities::SHARED_MEMORY) {
@@ -122,7 +127,7 @@ impl Space {
         let start = match placement {
             Placement::Replacing(start) | Placement::Exactly(start) => {
                 ensure!(start >= guest.start, EPERM);
-                let range = in_guest(start).ok_or(Errno::ENOMEM)?;
+                let range = in_guest(start).ok_or_else(no_room)?;
                 ensure!(matches!(placement, Placement::Replacing(_)) || self.regions.is_free(range), EEXIST);
                 Some(start)
             }
@@ -135,7 +140,7 @@ impl Space {
                 })
                 .or_else(|| self.regions.find_room_in(len, guest)),
         };
-        start.map(|start| Range::at(start, len)).ok_or(Errno::ENOMEM)
+        start.map(|start| Range::at(start, len)).ok_or_else(no_room)
     }
 
     /// `ENOMEM` unless `limits` allow `len` more bytes.
