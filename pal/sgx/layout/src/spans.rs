@@ -14,6 +14,13 @@ impl<T: Copy + Default + PartialEq> Spans<T> {
         self.0.range(..=address).next_back().map_or_else(T::default, |(_, value)| *value)
     }
 
+    /// The first address of `range` whose value is `wanted`.
+    pub fn find(&self, range: Range, wanted: impl Fn(T) -> bool) -> Option<usize> {
+        let later = self.0.range(range.start..).map(|(start, value)| (*start, *value));
+        let runs = [(range.start, self.at(range.start))].into_iter().chain(later);
+        runs.take_while(|(start, _)| *start < range.end).find(|(_, value)| wanted(*value)).map(|(start, _)| start)
+    }
+
     /// The runs in `range`, cut to it.
     pub fn parts(&self, range: Range) -> Vec<(Range, T)> {
         if range.is_empty() {

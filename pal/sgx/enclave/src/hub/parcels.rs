@@ -16,10 +16,9 @@ pub type Parcel = sgx_hub::Parcel<Arc<HostStream>>;
 /// What a parcel is that the hub only carries. This goes inside the session, so the host can't pass its own stream
 /// off as a trusted file.
 #[derive(Serialize, Deserialize)]
-struct Description {
-    /// Of the descriptor.
-    traits: Option<Traits>,
-    trusted: Option<Vec<u8>>,
+enum Description {
+    Host(Traits),
+    Trusted(Vec<u8>),
 }
 
 pub fn pack(handle: &Handle) -> Result<Parcel> {
@@ -30,16 +29,15 @@ pub fn pack(handle: &Handle) -> Result<Parcel> {
     } else if outside::is_this_process(handle) {
         return Ok(Parcel::Process(Id(process::identity())));
     }
-    let (trusted, descriptor) = match trusted::describe(handle) {
-        Some(description) => (Some(description), None),
+    let (description, descriptor) = match trusted::describe(handle) {
+        Some(file) => (Description::Trusted(file), None),
         None => {
             let object: Arc<dyn Any + Send + Sync> = object::of(handle)?.clone();
-            (None, Some(object.downcast::<HostStream>().map_err(|_| Error::BadHandle)?))
+            let stream = object.downcast::<HostStream>().map_err(|_| Error::BadHandle)?;
+            (Description::Host(stream.traits()), Some(stream))
         }
     };
-    let traits = descriptor.as_ref().map(|descriptor| descriptor.traits());
-    let description = postcard::to_allocvec(&Description { traits, trusted }).map_err(|_| Error::NoMemory)?;
-    Ok(Parcel::Foreign(description, descriptor))
+    Ok(Parcel::Foreign(postcard::to_allocvec(&description).map_err(|_| Error::NoMemory)?, descriptor))
 }
 
 fn describe(encoded: &[u8]) -> Option<Description> {
@@ -49,7 +47,10 @@ fn describe(encoded: &[u8]) -> Option<Description> {
 /// Takes a descriptor that came beside the session for what the session says it is.
 pub fn adopt(parcel: sgx_hub::Parcel<Arrived>) -> Parcel {
     let described = if let sgx_hub::Parcel::Foreign(encoded, _) = &parcel { describe(encoded) } else { None };
-    parcel.map(|arrived| Some(Arc::new(arrived.adopt(described?.traits?))))
+    parcel.map(|arrived| match described? {
+        Description::Host(traits) => Some(Arc::new(arrived.adopt(traits))),
+        Description::Trusted(_) => None,
+    })
 }
 
 /// `None` if the host had no room for its descriptor.
@@ -57,9 +58,9 @@ pub fn unpack(parcel: Parcel) -> Option<Handle> {
     match parcel {
         Parcel::Stream(stream) => Some(Shared::handle(stream)),
         Parcel::Process(id) => Some(Process::handle(id)),
-        Parcel::Foreign(encoded, descriptor) => match describe(&encoded)?.trusted {
-            Some(description) => trusted::revive(&description).ok(),
-            None => Some(object::handle(descriptor?)),
+        Parcel::Foreign(encoded, descriptor) => match describe(&encoded)? {
+            Description::Trusted(file) => trusted::revive(&file).ok(),
+            Description::Host(_) => Some(object::handle(descriptor?)),
         },
     }
 }

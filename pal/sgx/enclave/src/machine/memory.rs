@@ -138,6 +138,11 @@ pub fn residency(range: Range, pages: &mut [u8]) -> Result<()> {
     })
 }
 
+/// The first page of `range` that is more than a promise of zeros, or its end.
+pub fn first_used(range: Range) -> usize {
+    MAP.lock().0.find(range, |state| !matches!(state, State::Promised(_))).unwrap_or(range.end)
+}
+
 /// What a page fault means. `None` if the access should be tried again.
 pub(super) fn resolve_fault(address: usize, wanted: Protection) -> Option<Cause> {
     let mut map = MAP.lock();

@@ -34,6 +34,7 @@ impl Object for ThisProcess {
         match query {
             Query::Identity => Ok(hub::identity()),
             Query::Residency(range, mut pages) => memory::residency(range, &mut pages).map(|()| 0),
+            Query::FirstUsed(range) => Ok(memory::first_used(range) as u64),
             Query::Usage(_) | Query::CpuTime | Query::CurrentCpu | Query::System(_) => {
                 attributes::query(Subject::ThisProcess, query)
             }
