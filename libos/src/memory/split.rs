@@ -21,6 +21,9 @@ enum Source {
     File(usize, u64),
 }
 
+/// A mapped file: its path if it has one, its device and its inode.
+type Listed = (Option<Vec<u8>>, u64, u64);
+
 fn is_same(one: &MappedFile, other: &MappedFile) -> bool {
     (one.device, one.inode) == (other.device, other.inode)
 }
@@ -43,7 +46,7 @@ impl Space {
             }
         }
         let path = |file: &MappedFile| file.location.as_ref()?.path(task).ok();
-        let list: Vec<_> = files.iter().map(|file| (path(file), file.device, file.inode)).collect();
+        let list: Vec<Listed> = files.iter().map(|file| (path(file), file.device, file.inode)).collect();
         out.put(&(self.regions.arena(), &self.layout, list)).map(|()| files)
     }
 
@@ -88,9 +91,9 @@ impl Space {
 
 /// The other half of [`Space::save_for_split`] and [`Space::send_to_split`].
 pub fn restore_after_split(task: &Task, input: &mut Restorer, creator: &Handle) -> Result<()> {
-    let (arena, layout, list): (Range, _, Vec<(Option<Vec<u8>>, u64, u64)>) = input.take()?;
+    let (arena, layout, list): (Range, _, Vec<Listed>) = input.take()?;
     *task.memory.lock() = Space { regions: Regions::new(arena), layout, ..Space::default() };
-    let find = |(path, device, inode): (Option<Vec<u8>>, u64, u64)| {
+    let find = |(path, device, inode): Listed| {
         let file = reopen(task, &path?, OpenFlags::O_NONBLOCK | OpenFlags::O_LARGEFILE).ok()?;
         file.metadata(task).is_ok_and(|seen| (seen.device, seen.inode) == (device, inode)).then_some(file)
     };

@@ -4,7 +4,7 @@ use super::policy::{Policy, host_path};
 use crate::{Rules, audit};
 use linux_common::files::NewFile;
 use linux_common::protocol::{Network, Request};
-use pal_abi::{Access, Address, Protocol};
+use pal_abi::{Access, Address, NAME_SERVER, Protocol};
 use rustix::io::Errno;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
@@ -22,6 +22,9 @@ pub fn address(rules: &Rules, request: Network, protocol: Protocol, own: Option<
         "connect" if rules.denies(protocol, &address) => "a deny rule",
         "connect" if rules.lets_connect(protocol, &address) => "the host refuses it",
         "listen" if rules.lets_listen(protocol, &address) => "the host refuses it",
+        "connect" if (protocol, address.port) == (Protocol::Udp, NAME_SERVER.port) => {
+            "no rule; the sandbox's own name server stands in"
+        }
         _ => "no rule",
     };
     audit::record(action, format!("{}:{address}", if protocol == Protocol::Tcp { "tcp" } else { "udp" }), reason);
