@@ -39,8 +39,8 @@ pub struct Config {
     pub blocked_signals: u64,
     /// The file tree, each mount after those above it. Directories that lead to a mount are implied.
     pub mounts: Vec<Mount>,
-    /// The paths of the mounts from which no code may run.
-    pub untrusted: Vec<Vec<u8>>,
+    /// If the host isn't trusted: the paths of the mounts that it controls. No code runs from them, or from its streams.
+    pub untrusted: Option<Vec<Vec<u8>>>,
     /// The addresses of the host's that the guest may know of, beside loopback.
     pub interfaces: Vec<Interface>,
     /// Whether to write each system call to [`Device::Trace`](crate::Device::Trace).

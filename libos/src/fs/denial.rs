@@ -1,5 +1,6 @@
 //! Telling the launcher what the policy refused, so that it can say which flag would allow it.
 
+use super::mount::{NOWHERE, mounts};
 use super::tree::tree;
 use super::{Location, Mount, path};
 use crate::errno::Errno;
@@ -46,13 +47,17 @@ pub(super) fn missing(directory: &Location, relative: &[u8], denial: Denial) -> 
 
 /// Whether code may run from a file. As on a `noexec` mount, it may not if the host could have put anything there.
 pub fn may_run(file: &File) -> bool {
-    let untrusted = &host::config().untrusted;
-    if untrusted.is_empty() {
-        return true;
-    }
-    let mount = file.location().map(Location::mount);
-    let Some(mount) = mount.filter(|mount| untrusted.contains(&mount.path)) else { return true };
-    launcher::report(&Report::EnclaveProblem(EnclaveProblem::UntrustedProgram(mount.path.clone())));
+    let Some(untrusted) = &host::config().untrusted else { return true };
+    // A memfd is stored with a private mount. Any other file outside the tree is one of the caller's streams.
+    let is_private = |file: &Location| {
+        mounts().any(|mount| matches!(mount.kind, MountKind::Private { .. }) && mount.device() == file.identity().0)
+    };
+    let source = match file.location() {
+        Some(file) if untrusted.contains(&file.mount().path) => file.mount().path.clone(),
+        Some(file) if !core::ptr::eq(file.mount(), &NOWHERE) || is_private(file) => return true,
+        _ => b"/dev/fd".into(),
+    };
+    launcher::report(&Report::EnclaveProblem(EnclaveProblem::UntrustedProgram(source)));
     false
 }
 

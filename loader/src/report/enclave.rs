@@ -32,9 +32,12 @@ impl Problems {
 
     /// If a problem kept the program from starting: how to end, and what is left to say.
     pub fn explain_end(&self, ending: Ending, never_ran: bool) -> Option<(Ending, Vec<String>)> {
-        let status = match self.0.last().filter(|_| never_ran || ending == Ending::Exited(OWN_ERROR))? {
+        let status = match self.0.last()? {
             EnclaveProblem::UntrustedProgram(_) if never_ran => NOT_EXECUTABLE,
-            _ => OWN_ERROR,
+            // As on Linux, a program that can't be mapped dies of SIGSEGV.
+            EnclaveProblem::FileChanged(_) if ending == Ending::Killed(libc::SIGSEGV as u8) => OWN_ERROR,
+            _ if never_ran || ending == Ending::Exited(OWN_ERROR) => OWN_ERROR,
+            _ => return None,
         };
         Some((Ending::Exited(status), self.hints().into_iter().collect()))
     }

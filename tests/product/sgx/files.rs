@@ -1,7 +1,7 @@
 //! Trusted files, and a host that changes them.
 
 use super::{PROCESSORS, on, project, project_with, quietly, sign, signed, simulate, tool};
-use harness::Status;
+use harness::{Link, Status};
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::Path;
@@ -133,6 +133,27 @@ fn an_untrusted_mount_follows_the_host_and_runs_nothing() {
     outcome.ends(Status::Exited(126));
     assert!(outcome.stderr.contains("graphene: denied: running code from /data/out"), "{outcome}");
     assert_eq!(scratch.read("out/copy"), "later");
+}
+
+#[test]
+fn code_runs_from_the_enclaves_own_files_and_never_from_a_standard_stream() {
+    let source = r#"#include <errno.h>
+        #include <stdio.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        static int maps(int fd) { return mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, 0) != MAP_FAILED; }
+        int main(int count, char **words) {
+            int own = memfd_create("code", 0);
+            ftruncate(own, 4096);
+            printf("%d %d", maps(own), maps(0));
+            execv("/dev/stdin", words);
+            printf(" %d\n", errno == EACCES);
+        }"#;
+    let scratch = project("exec /bin/probe");
+    scratch.compile("bin/probe", source, Link::STATIC, &["-w".into()]);
+    sign(&scratch, "app.toml");
+    let outcome = quietly(&simulate(&scratch).under(&["sh", "-c", r#"exec "$@" < bin/busybox"#, "sh"]));
+    assert!(outcome.stdout == "1 0 1\n" && outcome.stderr.contains("running code from /dev/fd"), "{outcome}");
 }
 
 #[test]

@@ -122,7 +122,7 @@ impl Draft<'_> {
 
     fn measured(&self, tree: &Tree) -> Measured {
         let (mut config, mut roots) = (self.config.clone(), tree.roots.iter());
-        let mut backings = Vec::new();
+        let (mut backings, mut untrusted) = (Vec::new(), Vec::new());
         for (mount, host) in config.mounts.iter_mut().zip(&self.hosts) {
             let backing = match host.as_ref().map(|host| host.trust) {
                 Some(Trust::Hashed) => Backing::Trusted(*roots.next().expect("each source has a root")),
@@ -133,11 +133,12 @@ impl Draft<'_> {
             };
             match backing {
                 Backing::Trusted(_) => mount.kind = MountKind::Host { writable: false, cached: true },
-                Backing::Untrusted => config.untrusted.push(mount.path.clone()),
+                Backing::Untrusted => untrusted.push(mount.path.clone()),
                 _ => {}
             }
             backings.push(backing);
         }
+        config.untrusted = Some(untrusted);
         let passed = self.pass_env.iter().map(|name| name.as_bytes().into()).collect();
         Measured {
             config,
