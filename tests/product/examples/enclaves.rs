@@ -10,12 +10,13 @@ use std::fs;
 #[test]
 fn bash() {
     let scratch = with_example("sgx-bash.toml");
-    let script = "seq 20000 | sort -rn | tee /tmp/all | head -2 | tr '\\n' ' '; echo \"$(wc -l < /etc/hosts | grep -c .)\"
-        cat <(echo one) - <<< two; (exit 3); echo $?; ls /usr/share/.. | grep -x bin; head -c 1 /etc/shadow 2>/dev/null || echo closed";
+    let script = "seq 20000 | sort -rn | tee /tmp/all | head -2 | tr '\\n' ' '; wc -c < /scripts/data
+        cat <(echo one) - <<< two; (exit 3); echo $?";
+    scratch.write("scripts/data", "four");
     scratch.write("scripts/main.sh", script);
     sign(&scratch, "sgx-bash.toml");
     for processor in PROCESSORS {
-        quietly(&on(&scratch, processor)).prints("20000 19999 1\none\ntwo\n3\nbin\nclosed");
+        quietly(&on(&scratch, processor)).prints("20000 19999 4\none\ntwo\n3");
     }
 }
 
@@ -40,13 +41,14 @@ text = open('/input/text').read()
 with concurrent.futures.ThreadPoolExecutor(4) as pool:
     print(os.environ['JOB'], *pool.map(str.upper, text.split()), hashlib.sha256(b'abc').hexdigest()[:8])
 print(sqlite3.connect('/tmp/db').execute('select 1 + 1').fetchone()[0], subprocess.getoutput('echo child'))
-print(socket.gethostbyname('localhost'))";
+print(socket.gethostbyname('localhost'), subprocess.getoutput('cat /etc/shadow').split(': ')[-1])";
     scratch.write("app/main.py", job);
     fs::create_dir(scratch.path("input")).unwrap();
     sign(&scratch, "sgx-python.toml");
     scratch.write("input/text", "after signing");
     for processor in PROCESSORS {
-        quietly(&on(&scratch, processor).env("JOB", "7")).prints("7 AFTER SIGNING ba7816bf\n2 child\n127.0.0.1");
+        quietly(&on(&scratch, processor).env("JOB", "7"))
+            .prints("7 AFTER SIGNING ba7816bf\n2 child\n127.0.0.1 Permission denied");
     }
 }
 

@@ -14,6 +14,8 @@ use std::thread;
 use trusted_files::CHUNK;
 
 const BUFFER: usize = 16 * CHUNK;
+/// Most files are small, and a disk serves several requests at once faster than one by one.
+const LEAST_THREADS: usize = 8;
 /// How often a file that changes while it is read is tried.
 const ATTEMPTS: usize = 3;
 
@@ -41,7 +43,7 @@ pub fn all(files: &[File], progress: Progress<'_>) -> Result<Vec<Hashed>> {
         }
     };
     let mut results = thread::scope(|scope| {
-        let helpers = 1..thread::available_parallelism().map_or(1, NonZero::get).min(files.len());
+        let helpers = 1..thread::available_parallelism().map_or(1, NonZero::get).max(LEAST_THREADS).min(files.len());
         let helpers: Vec<_> = helpers.filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
         let mut results: Vec<_> = work()?;
         for helper in helpers {
