@@ -39,7 +39,8 @@ pub struct Config {
     pub blocked_signals: u64,
     /// The file tree, each mount after those above it. Directories that lead to a mount are implied.
     pub mounts: Vec<Mount>,
-    /// If the host isn't trusted: the paths of the mounts that it controls. No code runs from them, or from its streams.
+    /// If the host isn't trusted: the paths of the mounts that it controls. No code runs from them, or from its
+    /// streams, and no symbolic link leads out of them.
     pub untrusted: Option<Vec<Vec<u8>>>,
     /// The addresses of the host's that the guest may know of, beside loopback.
     pub interfaces: Vec<Interface>,

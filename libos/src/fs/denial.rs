@@ -47,13 +47,15 @@ pub(super) fn missing(directory: &Location, relative: &[u8], denial: Denial) -> 
 
 /// Whether code may run from a file. As on a `noexec` mount, it may not if the host could have put anything there.
 pub fn may_run(file: &File) -> bool {
-    let Some(untrusted) = &host::config().untrusted else { return true };
+    if host::config().untrusted.is_none() {
+        return true;
+    }
     // A memfd is stored with a private mount. Any other file outside the tree is one of the caller's streams.
     let is_private = |file: &Location| {
         mounts().any(|mount| matches!(mount.kind, MountKind::Private { .. }) && mount.device() == file.identity().0)
     };
     let source = match file.location() {
-        Some(file) if untrusted.contains(&file.mount().path) => file.mount().path.clone(),
+        Some(file) if file.mount().is_untrusted() => file.mount().path.clone(),
         Some(file) if !core::ptr::eq(file.mount(), &NOWHERE) || is_private(file) => return true,
         _ => b"/dev/fd".into(),
     };

@@ -47,6 +47,11 @@ impl Mount {
         !matches!(self.kind, MountKind::Host { writable: false, .. } | MountKind::Sys)
     }
 
+    /// Whether a hostile host could have put anything here.
+    pub fn is_untrusted(&self) -> bool {
+        host::config().untrusted.as_ref().is_some_and(|paths| paths.contains(&self.path))
+    }
+
     /// Whether it only holds the directories and links that lead to the other mounts.
     pub(super) fn is_scaffold(&self) -> bool {
         matches!(self.kind, MountKind::Host { .. }) && self.root.is_none()

@@ -17,13 +17,15 @@ pub(super) struct Walk<'a> {
     /// Where absolute paths start and `..` stops, unless that is the sandbox's root.
     root: Option<Location>,
     links: u32,
+    /// Whether it has followed a link that the host could have planted.
+    was_led_by_host: bool,
     /// Whether the same walk will always end the same way, for any user.
     pub was_constant: bool,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(lookup: &'a Lookup<'a>, root: Option<Location>) -> Self {
-        Self { lookup, root, links: 0, was_constant: true }
+        Self { lookup, root, links: 0, was_led_by_host: false, was_constant: true }
     }
 
     pub fn root(&self) -> Result<Location> {
@@ -63,7 +65,7 @@ impl<'a> Walk<'a> {
             let creates = is_last && lookup.purpose == Purpose::Create;
             ensure!(!creates || after.is_empty(), EISDIR);
             let next = match self.step(&here, name) {
-                Err(Errno::ENOENT) if creates => return Ok(Found::Missing(here, name.into())),
+                Err(Errno::ENOENT) if creates => return Ok(Found::Missing(self.arrive(here)?, name.into())),
                 Err(Errno::ENOENT) => return Err(denial::missing(&here, rest, lookup.purpose.denial())),
                 next => next?,
             };
@@ -83,12 +85,20 @@ impl<'a> Walk<'a> {
                 }
                 Link::Magic(target) => match target.location() {
                     Some(location) => here = self.cross(&here, location.clone())?,
+                    None if self.was_led_by_host => return Err(Errno::EXDEV),
                     None if after.is_empty() => return Ok(Found::Target(target)),
                     None => return Err(Errno::ENOTDIR),
                 },
             }
         }
-        Ok(Found::Target(Target::Location(here)))
+        Ok(Found::Target(Target::Location(self.arrive(here)?)))
+    }
+
+    /// A link in an untrusted mount leads only to untrusted files, or a host could have a program copy out its secrets.
+    #[inline]
+    fn arrive(&self, end: Location) -> Result<Location> {
+        ensure!(!self.was_led_by_host || end.mount().is_untrusted(), EXDEV);
+        Ok(end)
     }
 
     /// The rest of the path as a place, if the host can resolve it from `here`.
@@ -127,6 +137,7 @@ impl<'a> Walk<'a> {
         let rules = self.lookup.rules;
         self.links += 1;
         ensure!(self.links <= MOST_LINKS && !rules.contains(Rules::RESOLVE_NO_SYMLINKS), ELOOP);
+        self.was_led_by_host |= link.mount().is_untrusted();
         let link = link.node().link(self.lookup.task)?;
         match &link {
             Link::Text(text) => ensure!(!text.is_empty(), ENOENT),
