@@ -108,13 +108,17 @@ pub fn config() -> &'static Config {
     unsafe { &*CONFIG.load(Relaxed) }
 }
 
+fn heap_range() -> Range {
+    Range::at(start().heap_range.start, HEAP_SIZE.min(start().heap_range.len()))
+}
+
 pub fn main(host: &'static Pal, start: &'static Start, checks: &[Check]) -> ! {
     HOSTS_TABLE.store(core::ptr::from_ref(host).cast_mut(), Relaxed);
     START.store(core::ptr::from_ref(start).cast_mut(), Relaxed);
     for (index, thunk) in THUNKS.iter().enumerate() {
         thunk.store(thunks as *const () as usize + index * THUNK_SIZE, Relaxed);
     }
-    let range = Range::at(start.heap_range.start, HEAP_SIZE);
+    let range = heap_range();
     let heap = Mapping { range, protection: Protection::WRITE, flags: MapFlags::SPARSE };
     // SAFETY: nothing is in the heap's range yet.
     unsafe { host.virt_mem_alloc(&Allocation::Zeroed(heap)) }.or_fail();
@@ -150,7 +154,7 @@ pub struct Heap;
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let block = HEAP_NEXT.fetch_add(layout.size() + layout.align(), Relaxed).next_multiple_of(layout.align());
-        let fits = Range::at(start().heap_range.start, HEAP_SIZE).contains(block + layout.size());
+        let fits = heap_range().contains(block + layout.size());
         if fits { block as *mut u8 } else { null_mut() }
     }
 

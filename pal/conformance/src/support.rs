@@ -33,6 +33,14 @@ impl<T> OrFail<T> for Result<T> {
     }
 }
 
+/// The argument for a host on which threads and processes are dear.
+pub const FEW: &str = "few";
+
+/// How many threads or processes to start at once.
+pub fn many() -> usize {
+    if config().arguments.iter().any(|word| word == FEW.as_bytes()) { 30 } else { 1000 }
+}
+
 pub fn has(capability: Capabilities) -> bool {
     start().capabilities.contains(capability)
 }

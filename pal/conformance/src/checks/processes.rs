@@ -130,7 +130,7 @@ pub fn alarms() {
 pub fn many_processes() {
     let (reader, writer) = pipe(PipeKind::OneWay);
     let writer = core::cell::Cell::new(Some(writer));
-    let children: Vec<_> = (0..1000)
+    let children: Vec<_> = (0..many())
         .map(|_| {
             let copied = copy(Creation::Copy, || {
                 drop(writer.take());
@@ -139,7 +139,7 @@ pub fn many_processes() {
             copied.map_or_else(|| fresh(echo), |process| Created { process, stream: Handle::NONE })
         })
         .collect();
-    assert_eq!(children.iter().map(|child| identity(&child.process)).collect::<BTreeSet<_>>().len(), 1000);
+    assert_eq!(children.iter().map(|child| identity(&child.process)).collect::<BTreeSet<_>>().len(), many());
     let processes: Vec<_> = children.into_iter().map(|child| child.process).collect();
     drop(writer);
     processes.iter().for_each(|process| assert_eq!(wait(process, &FOREVER), Ok(Readiness::READ)));

@@ -99,8 +99,8 @@ pub fn many_threads() {
         ARRIVED.fetch_add(1, SeqCst);
         wait(gate, &FOREVER).or_fail();
     };
-    let threads: Vec<_> = (0..1000).map(|_| Thread::spawn(arrive)).collect();
-    eventually(|| ARRIVED.load(SeqCst) == 1000);
+    let threads: Vec<_> = (0..many()).map(|_| Thread::spawn(arrive)).collect();
+    eventually(|| ARRIVED.load(SeqCst) as usize == many());
     pal().event_set(gate, 0).or_fail();
     threads.iter().for_each(Thread::join);
 }

@@ -63,9 +63,9 @@ enclave_calls! {
     Read -> Arrival, UntrustedData,
         "read a stream",
         "the count fits the buffer; a label comes only if asked for, and its numbers are in range; a trusted file's \
-         bytes are then hashed, and a session's decrypted";
+         bytes are then hashed";
     Write -> u64, UntrustedData,
-        "write a stream, or send a part of one of the host's files",
+        "write a stream or a session's records, or send a part of one of the host's files",
         "the count is at most what was offered";
     List -> u32, UntrustedData,
         "read an untrusted directory",
@@ -89,7 +89,7 @@ enclave_calls! {
         "change a stream, a thread or a process, or set an alarm",
         "the number is one that this change can give; an alarm only rings the doorbell, and the clock says what is due";
     Send -> u64, DenialOfService,
-        "write a session's records, with streams of the host's attached",
+        "write a byte of a session, with streams of the host's attached",
         "the count is from 1 to what was offered";
     Receive -> Delivery, Checked,
         "read a session's records, and the streams attached",

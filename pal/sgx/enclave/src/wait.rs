@@ -99,12 +99,14 @@ fn pause(sleeper: &Sleeper, wait: &Wait, watches: &mut [Watch]) -> Result<()> {
         return glance(watches);
     }
     match shield::watch(watches, wait.deadline, wait.interruptible) {
-        Err(Error::TimedOut) if has_passed(wait.deadline)? => Err(Error::TimedOut),
-        Err(Error::TimedOut | Error::Interrupted | Error::Preempted) => Ok(()),
+        Ok(()) | Err(Error::TimedOut | Error::Interrupted | Error::Preempted) => {}
         // With no stream involved, an honest host can't fail, and a lock mustn't.
-        Err(_) if watches.is_empty() => Ok(()),
-        outcome => outcome,
+        Err(_) if watches.is_empty() => {}
+        Err(error) => return Err(error),
     }
+    // Whatever the host says, the clock decides. Reading it is a call, which a wait that has news can do without.
+    let has_news = sleeper.state.load(SeqCst) == WOKEN || watches.iter().any(|watch| !watch.outcome.is_empty());
+    if !has_news && has_passed(wait.deadline)? { Err(Error::TimedOut) } else { Ok(()) }
 }
 
 /// Has the host fill in `watches` without waiting.

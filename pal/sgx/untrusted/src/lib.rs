@@ -10,10 +10,11 @@ pub mod host;
 pub mod machine;
 pub mod serve;
 
-/// Makes the crate an image whose calls go to this [`serve::Server`]. Its entry symbol is `sgx_untrusted_start`.
+/// Makes the crate an image whose calls go to this [`serve::Server`], and which runs on what `$host` makes of the
+/// Linux PAL's table. Its entry symbol is `sgx_untrusted_start`.
 #[macro_export]
 macro_rules! image {
-    ($server:expr) => {
+    ($server:expr, $host:expr) => {
         freestanding::runtime!();
 
         #[global_allocator]
@@ -30,11 +31,11 @@ macro_rules! image {
             start: &'static pal_abi::Start,
             support: Option<&'static $crate::host::Support>,
         ) -> ! {
-            $crate::host::init(pal, start);
+            $crate::host::init($host(pal), start);
             $crate::machine::launch(support.expect("the sandbox was built for an enclave"), $server)
         }
     };
 }
 
 #[cfg(freestanding)]
-image!(serve::answer);
+image!(serve::answer, core::convert::identity);

@@ -49,8 +49,8 @@ fn serve(thread: u32, frame: &Frame) {
 
 /// A call that is being served.
 pub struct Exchange<'a> {
-    request: &'a [u8],
-    reply: &'a mut [u8; MAX_REPLY],
+    pub request: &'a [u8],
+    pub reply: &'a mut [u8; MAX_REPLY],
     /// What goes with the request, and then what comes with the reply.
     pub data: &'a mut [u8; MAX_DATA],
 }

@@ -49,13 +49,7 @@ pub fn send(call: Send, data: &mut [u8]) -> Result<u64> {
     let (carrier, bytes) = (streams::get(call.carrier)?, &*first(rest, call.len)?);
     let attached = ids.iter().map(|&id| streams::get(id)).collect::<Result<Vec<_>>>()?;
     let attached: Vec<&Handle> = attached.iter().map(|stream| &**stream).collect();
-    // Attaching takes the monitor's help.
-    let sent = if attached.is_empty() {
-        pal().stream_write(&carrier, &Transfer::next(TransferFlags::NO_WAIT), [bytes.into()].as_slice().into())
-    } else {
-        pal().rpc_send_handle(&carrier, bytes.into(), attached.as_slice().into())
-    };
-    Ok(sent? as u64)
+    Ok(pal().rpc_send_handle(&carrier, bytes.into(), attached.as_slice().into())? as u64)
 }
 
 pub fn receive(call: Receive, data: &mut [u8]) -> Result<Delivery> {

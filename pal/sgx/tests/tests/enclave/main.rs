@@ -1,0 +1,5 @@
+//! The trusted PAL, on the simulator.
+
+mod conformance;
+mod hostile;
+mod world;
