@@ -12,6 +12,10 @@ fn conforms(model: &str, arguments: &[&str]) -> u64 {
         let mut end = Run::start(model, check.name, arguments).finish();
         end.take("called ").iter().for_each(|name| _ = uncovered.remove(name));
         exitless_calls += end.take("exitless ").iter().map(|count| count.parse::<u64>().unwrap()).sum::<u64>();
+        if check.name == "processes::kills_ring_the_rest" {
+            // The enclave that is made to fault says so.
+            end.reports.retain(|report| !report.contains("before any handler was set"));
+        }
         if !end.has_passed() {
             failures.push(format!("{}: {end:?}", check.name));
         }
