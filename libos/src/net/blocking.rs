@@ -47,7 +47,17 @@ impl<'a> Blocking<'a> {
         if !self.refuses && self.deadline.is_none() && core::ptr::eq(stream, self.own) {
             return self.task.wait_in_host(|| call(&Transfer::next(options | TransferFlags::INTERRUPTIBLE)));
         }
-        self.retry(stream, || Ok(call(&Transfer::next(options | TransferFlags::NO_WAIT))?))
+        let mut flags = options | TransferFlags::NO_WAIT;
+        loop {
+            match call(&Transfer::next(flags)) {
+                Err(Error::WouldBlock) => {}
+                outcome => return Ok(outcome?),
+            }
+            // A datagram socket that is shut down shows its end only to a call that would wait.
+            if self.sleep(stream)?.contains(Readiness::READ_HANG_UP) {
+                flags = options;
+            }
+        }
     }
 
     /// Repeats `attempt`, which never waits, each time that `stream` is ready, until it gives more than `EAGAIN`.
@@ -75,13 +85,20 @@ impl<'a> Blocking<'a> {
 
     /// Sleeps until `stream` is ready. `EAGAIN` if the call may not, or no longer.
     pub fn wait(&self, stream: &Handle) -> Result<()> {
+        self.sleep(stream).map(drop)
+    }
+
+    /// The same, and gives what it is ready for.
+    fn sleep(&self, stream: &Handle) -> Result<Readiness> {
         ensure!(self.may_wait()?, EAGAIN);
-        let event = pal().stream_get_event(stream, self.interest)?;
-        match self.task.sleep_on(&mut [WaitItem::new(&event)], self.deadline.unwrap_or(Deadline::NEVER)) {
+        let end = if self.interest == Readiness::READ { Readiness::READ_HANG_UP } else { Readiness::empty() };
+        let event = pal().stream_get_event(stream, self.interest | end)?;
+        let mut items = [WaitItem::new(&event)];
+        match self.task.sleep_on(&mut items, self.deadline.unwrap_or(Deadline::NEVER)) {
             Err(Errno::ETIMEDOUT) => Err(Error::WouldBlock.into()),
             // signal(7): a call on a socket with a time-out is never restarted.
             Err(errno) if self.deadline.is_some() => Err(errno.ignoring_sa_restart()),
-            outcome => outcome.map(drop),
+            outcome => outcome.map(|_| items[0].outcome & (self.interest | end)),
         }
     }
 }

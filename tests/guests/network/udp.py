@@ -71,3 +71,5 @@ for port in (0, server.getsockname()[1]):
 # After a shutdown, a receive that would wait gives nothing.
 outcome(server.shutdown, SHUT_RD)
 print(server.recvfrom(9)[0], outcome(server.recvfrom, 9, MSG_DONTWAIT))
+server.setsockopt(SOL_SOCKET, SO_RCVTIMEO, (30).to_bytes(16, "little"))
+print(server.recv(9), server.recvfrom(9)[0])
