@@ -24,6 +24,7 @@ pub enum Topic {
 
 /// The doorbell doesn't say who rang: the leader, a timer or the launcher. No lock may be held.
 pub fn answer_doorbell() {
+    let _together = host::keep_together();
     with_membership(Membership::drain_to_end);
     time::expire_timers();
     if let Some(first) = Process::find(first_pid()) {
@@ -63,7 +64,6 @@ pub fn act_on_events() {
 }
 
 fn act_in_turn(_turn: &MutexGuard<'_, Turn>) {
-    let _together = host::keep_together();
     while let (Some(event), _) = with_membership(|own| own.events.pop_front()) {
         act_on(event);
     }

@@ -11,6 +11,7 @@ use pal_abi::launch::Report;
 impl Process {
     /// Ends every thread. The first reason given is the one that the parent hears.
     pub fn end(&self, state: State) {
+        let _together = host::keep_together();
         self.life.lock().ending.get_or_insert(state);
         self.threads().iter().for_each(|thread| thread.dismiss());
     }
