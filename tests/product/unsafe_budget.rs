@@ -16,7 +16,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/linux/common", 23),
     ("pal/linux/hostile", 8),
     ("pal/linux/picoprocess", 172),
-    ("pal/linux/sandbox", 32),
+    ("pal/linux/sandbox", 33),
     ("pal/linux/tests", 2),
     ("pal/sgx/calls", 1),
     ("pal/sgx/enclave", 116),

@@ -2,8 +2,8 @@
 
 use crate::Ending;
 use crate::os::{self, lift};
-use linux_common::message::{self, Rights};
-use pal_abi::Source;
+use linux_common::message::{self, Arrival, Rights};
+use pal_abi::{Sink, Source};
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -38,11 +38,27 @@ pub struct Message<'a> {
 }
 
 pub fn receive(socket: impl AsFd, buffer: &mut [u8], wait: bool) -> Result<Message<'_>> {
+    let (arrival, fds) = receive_to(socket, (&mut *buffer).into(), wait)?;
+    Ok(Message { bytes: &buffer[..arrival.len], fds, lost_fds: arrival.lost_fds })
+}
+
+/// The same, into the capacity of `buffer`. To zero a large one first would cost a fault for each of its pages.
+pub fn receive_into(socket: impl AsFd, buffer: &mut Vec<u8>, wait: bool) -> Result<Message<'_>> {
+    buffer.clear();
+    // SAFETY: an empty vector's capacity holds no value, and the kernel fills the bytes that it says arrived.
+    unsafe {
+        let (arrival, fds) = receive_to(socket, Sink::at(buffer.as_mut_ptr() as usize, buffer.capacity()), wait)?;
+        buffer.set_len(arrival.len.min(buffer.capacity()));
+        Ok(Message { bytes: buffer, fds, lost_fds: arrival.lost_fds })
+    }
+}
+
+fn receive_to(socket: impl AsFd, sink: Sink<'_>, wait: bool) -> Result<(Arrival, Vec<OwnedFd>)> {
     let mut fds = Vec::new();
     let flags = if wait { 0 } else { libc::MSG_DONTWAIT as u32 };
     let take = |fd| fds.push(os::adopt(fd));
-    let arrival = lift(message::receive(socket.as_fd().as_raw_fd(), &[(&mut *buffer).into()], flags, take))?;
-    Ok(Message { bytes: &buffer[..arrival.len], fds, lost_fds: arrival.lost_fds })
+    let arrival = lift(message::receive(socket.as_fd().as_raw_fd(), &[sink], flags, take))?;
+    Ok((arrival, fds))
 }
 
 /// From the monitor to the launcher, on a socket that no guest has.
@@ -66,8 +82,8 @@ impl News {
 
     /// Waits for news. `None` if the monitor is gone.
     pub fn receive(socket: impl AsFd) -> Option<(Self, Option<OwnedFd>)> {
-        let mut buffer = vec![0; 64 << 10];
-        let mut message = receive(socket, &mut buffer, true).ok()?;
+        let mut buffer = Vec::with_capacity(64 << 10);
+        let mut message = receive_into(socket, &mut buffer, true).ok()?;
         Some((postcard::from_bytes(message.bytes).ok()?, message.fds.pop()))
     }
 }

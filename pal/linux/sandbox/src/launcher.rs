@@ -213,7 +213,7 @@ impl Sandbox {
             .to("let go of the standard streams")?;
         let stream = &remote.stream;
         let mut relay = Relay::new(&remote, witness);
-        let mut buffer = vec![0; MAX_MESSAGE];
+        let mut buffer = Vec::with_capacity(MAX_MESSAGE);
         let mut fatal_signal = None;
         let mut watched = [monitor.news.as_fd(), signals.queue.as_fd(), stream.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::RDHUP))
@@ -245,7 +245,7 @@ impl Sandbox {
             relay.forward_all(&signals.queue);
             // One report a turn, so that a flood can't hold up signals; all that are left, once no more can come.
             let is_last = has_ended || watched.get(2).is_some_and(|stream| stream.revents().contains(PollFlags::RDHUP));
-            while let Ok(message) = channel::receive(stream, &mut buffer, false)
+            while let Ok(message) = channel::receive_into(stream, &mut buffer, false)
                 && !message.bytes.is_empty()
             {
                 if let Ok(report) = postcard::from_bytes(message.bytes) {

@@ -7,6 +7,7 @@ use crate::monitor::reply::Reply;
 use crate::os::lift;
 use linux_common::datagram::{self, RawLabel};
 use linux_common::network::{RawAddress, private};
+use linux_common::protocol::MAX_DATAGRAM;
 use pal_abi::{Address, Label, Protocol};
 use rustix::io::{Errno, Result};
 use std::collections::BTreeSet;
@@ -110,6 +111,8 @@ impl Network {
     }
 
     pub(super) fn receive_from(&mut self, socket: &Socket<'_>, peeks: bool) -> Result<Reply> {
+        // Most sandboxes never need it.
+        self.datagram.resize(MAX_DATAGRAM, 0);
         let (len, label) = lift(datagram::receive(socket.fd.as_raw_fd(), &mut self.datagram, peeks))?;
         // A socket that has been shut down gives nothing, from nobody.
         if label.peer.port != 0 && self.rules.lets_listen(Protocol::Udp, &socket.address()?) {

@@ -14,7 +14,7 @@ use super::reply::Reply;
 use crate::{Plan, Rules};
 use bound::{Exposure, Table};
 use linux_common::network::private;
-use linux_common::protocol::{MAX_DATAGRAM, Network as Request};
+use linux_common::protocol::Network as Request;
 use loopback::Loopback;
 use names::Names;
 use pal_abi::{Address, Family, NAME_SERVER, PRIVATE_ADDRESS, Protocol, SocketOption, TcpState};
@@ -83,7 +83,7 @@ impl Network {
             own,
             served: BTreeSet::new(),
             heard: Default::default(),
-            datagram: vec![0; MAX_DATAGRAM],
+            datagram: Vec::new(),
         })
     }
 
