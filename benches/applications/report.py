@@ -43,7 +43,7 @@ def headline(rows: list[Row]) -> str:
 
 def chart(rows: list[Row], names: list[str]) -> str:
     """Bars that start at the native time, on a scale of powers of two."""
-    colours = dict(zip(names, ["#0072b2", "#56b4e9", "#d55e00"]))
+    colours = dict(zip(names, ["#0072b2", "#56b4e9"])) | {"gVisor": "#d55e00"}
     left, width, top, bar = 90, 560, 56, 14
     powers = [math.log2(ratio) for row in rows for ratio in row.ratios.values()]
     low, high = math.floor(min([0, *powers])), math.ceil(max([1, *powers]))

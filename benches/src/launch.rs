@@ -57,6 +57,9 @@ pub fn play_role() -> Option<ExitCode> {
             eprintln!("{report:?}");
         }
     };
-    let ending = linux_sandbox::run(plan, &mut print).unwrap();
+    let ending = match role.as_str() {
+        "sgx-sim" => sgx_launcher::sign_and_run(plan, &Default::default(), &mut print).unwrap(),
+        _ => linux_sandbox::run(plan, &mut print).unwrap(),
+    };
     Some(if ending == Ending::Exited(bench_image::PASSED) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

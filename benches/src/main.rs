@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 use worker::measure;
 
-const HOSTS: [&str; 1] = ["linux"];
+const HOSTS: [&str; 2] = ["linux", "sgx-sim"];
 
 /// Each group of the ABI on each host, beside the host's own calls.
 fn pal(criterion: &mut Criterion, host_calls: &Path) {
