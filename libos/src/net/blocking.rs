@@ -98,6 +98,10 @@ impl<'a> Blocking<'a> {
             Err(Errno::ETIMEDOUT) => Err(Error::WouldBlock.into()),
             // signal(7): a call on a socket with a time-out is never restarted.
             Err(errno) if self.deadline.is_some() => Err(errno.ignoring_sa_restart()),
+            // A socket that was shut down before it began to connect polls as hung up for as long as that takes.
+            Ok(_) if self.interest == Readiness::WRITE && items[0].outcome == Readiness::HANG_UP => {
+                self.task.check_interrupt().map(|()| Readiness::empty())
+            }
             outcome => outcome.map(|_| items[0].outcome & (self.interest | end)),
         }
     }
