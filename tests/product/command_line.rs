@@ -44,7 +44,7 @@ fn each_mistake_is_named() {
     }
     scratch.tool().run().refuses(125, "subcommand");
     scratch.tool().arg("chek").run().refuses(125, "check");
-    scratch.tool().arg("sign").run().refuses(125, "doesn't support `sign`");
+    scratch.tool().arg("provision").run().refuses(125, "doesn't support `provision`");
 }
 
 #[test]

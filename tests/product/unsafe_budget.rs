@@ -15,7 +15,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/conformance", 32),
     ("pal/linux/common", 23),
     ("pal/linux/hostile", 8),
-    ("pal/linux/picoprocess", 172),
+    ("pal/linux/picoprocess", 173),
     ("pal/linux/sandbox", 33),
     ("pal/linux/tests", 2),
     ("pal/sgx/calls", 1),

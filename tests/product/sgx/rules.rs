@@ -96,3 +96,25 @@ fn limits_hold_and_can_only_be_lowered() {
     simulate(&scratch).args(["--limit", "tmp_size=1G"]).run().refuses(125, "signed manifest");
     quietly(&simulate(&scratch).args(["--limit", "wall_time=1ms"])).ends(Status::Exited(124));
 }
+
+#[test]
+fn a_tracer_on_the_host_sees_no_call_of_the_guests_on_any_thread() {
+    let source = r#"#include <fcntl.h>
+        #include <pthread.h>
+        #include <stdio.h>
+        static void *note(void *name) { dprintf(creat(name, 0600), "%d", 111111 * 7); return 0; }
+        int main(void) {
+            pthread_t thread;
+            note("/tmp/first");
+            pthread_create(&thread, 0, note, "/tmp/second");
+            pthread_join(thread, 0);
+            puts("done");
+        }"#;
+    let scratch = project_with("exec /bin/notes", "]");
+    scratch.compile("bin/notes", source, Link::STATIC, &[]);
+    sign(&scratch, "app.toml");
+    quietly(&simulate(&scratch).under(&["strace", "-f", "-e", "trace=write", "-e", "signal=none", "-o", "seen"]))
+        .prints("done");
+    let seen = scratch.read("seen");
+    assert!(seen.contains("done") && !seen.contains("777777"), "{seen}");
+}

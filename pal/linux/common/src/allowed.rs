@@ -90,6 +90,7 @@ const READINGS: &[Check] = &[
     When(1, LEVEL_IP, &OneOf(2, &[IP_OPTIONS])),
 ];
 const SIGNALS: &[u32] = &[INTERRUPT_SIGNAL, SIGKILL, SIGSTOP, SIGCONT];
+const PR_SET_SYSCALL_USER_DISPATCH: u32 = 59;
 
 /// The filter tries the rows in order, so the busiest come first.
 pub const HOST_CALLS: &[Row] = table! {
@@ -150,6 +151,17 @@ pub const HOST_CALLS: &[Row] = table! {
     __NR_exit [] "ends a thread";
     __NR_exit_group [] "ends the picoprocess";
 };
+
+/// The call that the SGX simulator never makes, and the one that it may make in its place.
+pub const IN_SIMULATOR: (u32, &Row) = (
+    __NR_timerfd_settime,
+    &Row {
+        number: __NR_prctl,
+        checks: &[OneOf(0, &[PR_SET_SYSCALL_USER_DISPATCH])],
+        reason: "makes a thread's system calls fault inside the enclave",
+        constant: "__NR_prctl",
+    },
+);
 
 #[cfg(test)]
 mod tests {

@@ -2,7 +2,7 @@
 //!
 //! A call that isn't listed gives ENOSYS, and a listed one with other arguments gives EPERM.
 
-use crate::allowed::HOST_CALLS;
+use crate::allowed::{HOST_CALLS, IN_SIMULATOR};
 use crate::sys::{self, Fd};
 use crate::syscall;
 use linux_raw_sys::errno::{EINTR, ENOSYS, EPERM};
@@ -48,6 +48,8 @@ pub struct Picoprocess {
     pub namespaces: bool,
     /// Whether it has the SGX device.
     pub sgx: bool,
+    /// Whether it simulates an enclave.
+    pub simulator: bool,
     /// As in [`Boot`](crate::boot::Boot).
     pub restrictions: u64,
     /// A multiple of 4 GiB. A call from below it is a guest's, and traps. This sorts calls, and guards nothing.
@@ -78,7 +80,9 @@ impl Filter {
         filter.jump(BPF_JGE, (picoprocess.pal_floor >> 32) as u32, 1, 0);
         filter.finish(SECCOMP_RET_TRAP);
         filter.load(NUMBER);
+        let (spared, substitute) = IN_SIMULATOR;
         for row in HOST_CALLS {
+            let row = if picoprocess.simulator && row.number == spared { substitute } else { row };
             filter.when(row.number, |filter| {
                 row.checks.iter().for_each(|check| filter.check(check, picoprocess));
                 filter.finish(SECCOMP_RET_ALLOW);

@@ -5,7 +5,7 @@ use crate::{clock, elf, enclave, exception, handle, host, memory, open, process,
 use core::arch::x86_64::{__cpuid_count, _xgetbv};
 use core::ffi::{CStr, c_char};
 use linux_common::boot::{ABSENT, Boot};
-use linux_common::enclave::{Entry, HARDWARE, NO_RDTSC, Support};
+use linux_common::enclave::{Entry, HARDWARE, NO_RDTSC, SIMULATED, Support};
 use linux_common::filter::{Filter, Picoprocess};
 use linux_common::sys::{self, Fd};
 use linux_common::syscall;
@@ -180,6 +180,7 @@ unsafe fn prepare(arguments: &Arguments) -> Result<*const Record, &'static str> 
     Filter::picoprocess(&Picoprocess {
         monitor: boot.monitor,
         sgx,
+        simulator: boot.enclave & SIMULATED != 0,
         restrictions: boot.restrictions,
         namespaces: boot.namespaces != 0,
         pal_floor,

@@ -1,14 +1,16 @@
 //! A picoprocess that hosts an enclave: see [`linux_common::enclave`].
 
-use crate::{elf, exception, handle};
+use crate::{elf, exception, handle, sandbox};
 use linux_common::enclave::{NO_RDTSC, SIMULATED, Support};
 use linux_common::sys::{self, Fd};
 use linux_common::{arguments, syscall};
 use linux_raw_sys::general::__NR_ioctl;
-use linux_raw_sys::prctl::{PR_SET_TSC, PR_TSC_SIGSEGV};
+use linux_raw_sys::prctl::{PR_SET_SYSCALL_USER_DISPATCH, PR_SET_TSC, PR_SYS_DISPATCH_ON, PR_TSC_SIGSEGV};
 use pal_abi::Handle;
 
 const ARCH_SET_CPUID: usize = 0x1012;
+/// No enclave reaches this address.
+const ENCLAVE_END: usize = 1 << 40;
 
 /// Makes the instructions fault that would in an enclave. The PAL must not use them from here on.
 ///
@@ -27,6 +29,17 @@ pub unsafe fn prepare(mode: u64, device: Option<Fd>, vdso: usize) -> Support {
     };
     let device = device.map_or(Handle::NONE, |fd| handle::stream(sys::Owned(fd)));
     Support { device, enter: enter.unwrap_or(0), control, vector_state: exception::vector_state }
+}
+
+/// Makes SYSCALL in a simulated enclave fault before the kernel looks at it, as on hardware. The filter would trap it
+/// too, but only after a tracer had been shown it as a real call.
+pub fn prepare_thread() {
+    if sandbox::get().boot.enclave & SIMULATED != 0 {
+        // SAFETY: with no selector, no memory is involved. Where the host lacks this, the filter traps.
+        let _ = unsafe {
+            syscall!(__NR_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, ENCLAVE_END, !ENCLAVE_END, 0)
+        };
+    }
 }
 
 /// # Safety

@@ -8,7 +8,7 @@
 
 use crate::handle::{self, Kind};
 use crate::layout::{MAX_THREADS, THREAD_SPAN};
-use crate::{exception, memory, monitor, process, sandbox};
+use crate::{enclave, exception, memory, monitor, process, sandbox};
 use core::arch::asm;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
@@ -134,6 +134,7 @@ pub fn become_first(entry: extern "C" fn(usize) -> !, argument: usize) -> ! {
 
 extern "C" fn begin(entry: extern "C" fn(usize) -> !, argument: usize, span: usize) -> ! {
     set_gs(block(span));
+    enclave::prepare_thread();
     // SAFETY: the span is this thread's, and holds nothing yet.
     unsafe { restart(span, entry, argument, exception::RUNNING) }
 }
