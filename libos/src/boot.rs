@@ -6,7 +6,7 @@ use crate::fs::{self, FsContext};
 use crate::signal::{Actions, SignalSet};
 use crate::snapshot::{Saver, stream};
 use crate::task::{self, Credentials, FIRST_PID, Limit, Limits, Process, Task, Thread, world};
-use crate::{cpu, exec, host, io, syscall};
+use crate::{cpu, exec, host, io, syscall, vaults};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use libos_protocol::{INIT, Profile};
@@ -29,7 +29,11 @@ pub enum Role {
 impl Role {
     pub fn begin(self) -> Result<Saver> {
         let mut snapshot = Saver::default();
-        snapshot.put(&self).map(|()| snapshot)
+        snapshot.put(&self)?;
+        if matches!(self, Self::Child | Self::Program) {
+            vaults::save(&mut snapshot)?;
+        }
+        Ok(snapshot)
     }
 }
 
@@ -67,7 +71,7 @@ fn take_role(creator: Handle) -> Result<Task> {
             coordination::leader::serve(input).and(Err(Errno::EIO))
         }
         Role::Worker => crate::split::restore_worker(input, &creator),
-        role => task::restore_task(role, input, creator),
+        role => vaults::restore(&mut input).and_then(|()| task::restore_task(role, input, creator)),
     }
 }
 
@@ -77,6 +81,7 @@ fn first_task() -> core::result::Result<Task, Report> {
         problem: StartProblem::BadDirectory(error.describe().into()),
         path: config.directory.clone(),
     };
+    vaults::open_all()?;
     let context = FsContext::new(config).map_err(bad_directory)?;
     let together = host::keep_together();
     let limits = Limits::new(config.limits.map(|(soft, hard)| Limit { soft, hard }));

@@ -31,6 +31,7 @@ mod syscall;
 mod system;
 mod task;
 mod time;
+mod vaults;
 
 pub use boot::boot;
 pub use syscall::{Call, REFUSED, TABLE};

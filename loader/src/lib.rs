@@ -9,12 +9,14 @@ mod control;
 mod enclave;
 mod error;
 mod glibc;
+mod key;
 mod manifest;
 mod output;
 mod paths;
 mod policy;
 mod report;
 mod text;
+mod vaults;
 
 /// The libOS's ELF image. It starts on a page, so that it can be mapped straight from this executable.
 pub static LIBOS: &[u8] = {

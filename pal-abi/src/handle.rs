@@ -28,6 +28,12 @@ impl Handle {
         self.value
     }
 
+    /// Whether it was made with this function, which tells whose it is.
+    #[inline(always)]
+    pub fn is_released_by(&self, release: unsafe extern "C" fn(u64)) -> bool {
+        self.release.is_some_and(|own| core::ptr::fn_addr_eq(own, release))
+    }
+
     /// The handle, unless it is [`Handle::NONE`].
     pub fn into_option(self) -> Option<Self> {
         (self.value != 0).then_some(self)

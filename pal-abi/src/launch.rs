@@ -52,6 +52,58 @@ pub struct Config {
     pub rewrite: bool,
     /// In a split sandbox, the ID of the first process.
     pub first_pid: Option<u32>,
+    /// The mounts of the host's that the guest sees decrypted.
+    pub vaults: Vec<VaultMount>,
+}
+
+/// An encrypted mount.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VaultMount {
+    /// That of a [`MountKind::Host`], which is the vault's folder.
+    pub path: Vec<u8>,
+    /// What the manifest calls its key.
+    pub key_name: String,
+    /// That key, if the launcher was given it.
+    pub key: Option<Secret>,
+    /// The state that it must be in, or have come from.
+    pub root: Option<[u8; 32]>,
+}
+
+/// A key. It is never shown, and is wiped when it is dropped.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(pub [u8; 32]);
+
+impl core::fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        formatter.write_str("Secret")
+    }
+}
+
+impl Drop for Secret {
+    fn drop(&mut self) {
+        zeroize::Zeroize::zeroize(&mut self.0);
+    }
+}
+
+/// What has become of a vault. If it comes before the program has started, all but the first keep it from starting.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VaultNews {
+    /// It was found, or has been left, closed with this root.
+    Root([u8; 32]),
+    /// Nothing has given its key.
+    NoKey,
+    /// It was made with another key.
+    WrongKey,
+    /// Its folder is empty, and no new one may be made.
+    Missing,
+    /// Its format has this version.
+    NewerFormat(u32),
+    /// It didn't come from the root that is pinned. It has this one, if it is closed.
+    OtherRoot(Option<[u8; 32]>),
+    /// The host has changed the file at this path in it, or else what leads to all its files.
+    Damaged(Option<Vec<u8>>),
+    /// The host failed, in these words.
+    Failed(String),
 }
 
 /// One address of a network interface.
@@ -150,6 +202,8 @@ pub enum Report {
     Panicked(String),
     /// Something was refused at this limit.
     LimitReached(Limit),
+    /// About the vault with this index in the config.
+    Vault(u32, VaultNews),
     /// An enclave couldn't start, or couldn't do what it was asked.
     EnclaveProblem(EnclaveProblem),
     /// What the host of one enclave has counted since it last reported.

@@ -21,6 +21,7 @@ mod splitting;
 mod terminal;
 mod tracing;
 mod unsafe_budget;
+mod vaults;
 
 use harness::{Job, Mode, Scratch};
 

@@ -6,12 +6,12 @@ use std::path::Path;
 /// The most uses in each directory or file. No other place has any.
 const BUDGETS: &[(&str, usize)] = &[
     ("benches/image", 6),
-    ("libos/src/cpu", 17),
+    ("libos/src/cpu", 18),
     ("libos/src/guest", 8),
-    ("libos/src/host", 26),
+    ("libos/src/host", 27),
     ("libos/src/sync.rs", 2),
     ("loader", 11),
-    ("pal-abi", 23),
+    ("pal-abi", 24),
     ("pal/conformance", 32),
     ("pal/linux/common", 23),
     ("pal/linux/hostile", 8),

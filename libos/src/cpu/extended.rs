@@ -129,3 +129,24 @@ impl Cpu {
         self.xmm = Default::default();
     }
 }
+
+/// Room for the guest's vector registers beyond `xmm0` to `xmm15`, while code that uses those runs.
+#[derive(Default)]
+pub struct WideVectors(Option<ExtendedState>);
+
+impl WideVectors {
+    pub fn spare<T>(&mut self, body: impl FnOnce() -> T) -> T {
+        const LEGACY: u64 = 3;
+        let area = self.0.get_or_insert_with(ExtendedState::new).0.as_mut_ptr();
+        let (low, high) =
+            ((host::start().xsave_features & !LEGACY) as u32, (host::start().xsave_features >> 32) as u32);
+        // SAFETY: the area is aligned and long enough, and its header is zeros but for what XSAVE puts there. The
+        // registers that are restored are ones that compiled code doesn't use.
+        unsafe {
+            asm!("xsave64 [{}]", in(reg) area, in("eax") low, in("edx") high, options(nostack));
+            let value = body();
+            asm!("xrstor64 [{}]", in(reg) area, in("eax") low, in("edx") high, options(nostack, readonly));
+            value
+        }
+    }
+}

@@ -8,7 +8,7 @@ mod extended;
 pub mod gate;
 mod switch;
 
-pub use extended::ExtendedState;
+pub use extended::{ExtendedState, WideVectors};
 pub use switch::{
     Stop, catch_exceptions, held_locks, request_attention, ring_own_doorbell, set_held_locks, take_attention,
     thread_key, wants_attention,

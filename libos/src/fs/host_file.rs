@@ -8,9 +8,9 @@ use crate::errno::{Errno, Result, ensure};
 use crate::file::{Backing, BusyKind, File, FileOps, Io, Nature, OpenFlags, size_limit};
 use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
-use crate::io;
 use crate::ipc::cell::Cell;
 use crate::task::Task;
+use crate::{io, vaults};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -125,7 +125,9 @@ impl Opening {
 
 impl HostFile {
     pub(super) fn new(opening: Opening, kind: FileKind) -> Self {
-        let cursor = (kind == FileKind::Regular && !host::has(Capabilities::CURSORS)).then(Cursor::new);
+        let is_in_vault = matches!(&opening, Opening::Done(stream) if vaults::is_ours(stream));
+        let cursor =
+            (kind == FileKind::Regular && (is_in_vault || !host::has(Capabilities::CURSORS))).then(Cursor::new);
         Self { opening, cursor, was_written: AtomicBool::new(false) }
     }
 
@@ -181,6 +183,10 @@ impl FileOps for HostFile {
 
     fn seek(&self, task: &Task, whence: Whence, offset: i64) -> Result<u64> {
         match &self.cursor {
+            Some(cursor) if matches!(whence, Whence::Data | Whence::Hole) && vaults::is_ours(self.stream()?) => {
+                let found = host::change(self.stream()?, &Change::Cursor(whence, offset))?;
+                cursor.seek(task, Whence::Start, found as i64, || self.length())
+            }
             Some(cursor) => cursor.seek(task, whence, offset, || self.length()),
             None => host::change(self.stream()?, &Change::Cursor(whence, offset)),
         }

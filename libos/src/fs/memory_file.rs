@@ -12,7 +12,7 @@ use pal_abi::launch::MountKind;
 use pal_abi::{Capabilities, Change, Create, Device, FileOpen, Handle, Seals, Uri};
 
 /// An empty file for reading and writing: in the host's memory if it offers that, else in a private mount.
-pub(super) fn unnamed() -> Result<Handle> {
+pub fn unnamed() -> Result<Handle> {
     if host::has(Capabilities::SHARED_MEMORY) {
         return host::open(&Uri::Device(Device::Memory));
     }

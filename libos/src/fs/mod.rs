@@ -45,7 +45,7 @@ pub use inotify::Inotify;
 pub use listing::Listing;
 pub use location::Location;
 pub use lookup::{Lookup, Purpose, Rules};
-pub use memory_file::create_memory_file;
+pub use memory_file::{create_memory_file, unnamed as unnamed_file};
 pub use mount::{Mount, flush_all, mounts};
 pub use names::{create_socket, find_socket, make_directory, make_link, make_node, make_symlink, remove};
 pub use node::{Link, Target};

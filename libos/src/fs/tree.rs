@@ -54,7 +54,9 @@ pub(super) fn tree() -> &'static Tree {
 impl Tree {
     fn new(config: &Config) -> Self {
         let start = host::start();
-        let view = host::has(Capabilities::GUEST_VIEW).then(|| metadata_of_stream(&start.view).ok()).flatten();
+        // The host's view shows what a vault is stored in, and not what it holds.
+        let has_view = host::has(Capabilities::GUEST_VIEW) && config.vaults.is_empty();
+        let view = has_view.then(|| metadata_of_stream(&start.view).ok()).flatten();
         let scaffold = MountKind::Host { writable: false, cached: true };
         let mut tree = Self {
             mounts: vec![Mount { id: 1, path: b"/".into(), kind: scaffold, root: None, in_view: view.is_some() }],
@@ -78,6 +80,7 @@ impl Tree {
             }
             (point.role, point.mount) = (Role::MountRoot, tree.mounts.len());
             let root = matches!(mount.kind, MountKind::Host { .. } | MountKind::Private { .. }).then_some(root);
+            let root = crate::vaults::root(&mount.path).or(root);
             let id = point.mount as u32 + 1;
             tree.mounts.push(Mount { id, path: mount.path.clone(), kind: mount.kind.clone(), root, in_view });
         }

@@ -2,12 +2,14 @@
 //!
 //! The calls that are safe are made straight on [`pal`]. The others have a safe form in [`raw`].
 
+mod calls;
 #[cfg(freestanding)]
 mod image;
 pub mod launcher;
 mod raw;
 mod window;
 
+pub use calls::pal;
 pub use raw::*;
 pub use window::Window;
 

@@ -15,14 +15,21 @@ pub fn init(pal: &'static Pal, start: &'static Start) {
     START.get_or_init(|| start);
 }
 
+/// The PAL itself, which must be given no handle of a vault's.
 #[inline]
-pub fn pal() -> &'static Pal {
+pub fn bare() -> &'static Pal {
     PAL.get().expect("no host")
 }
 
 #[inline]
 pub fn start() -> &'static Start {
     START.get().expect("no host")
+}
+
+/// A handle that the libOS serves itself. `value` isn't 0.
+pub fn own_handle(value: u64, release: extern "C" fn(u64)) -> Handle {
+    // SAFETY: `release` is a safe function, and `Calls` keeps the handle from the PAL.
+    unsafe { Handle::new(value, Some(release)) }
 }
 
 /// No Rust value lives in the guest's range, which is why the memory calls below are safe.
@@ -38,13 +45,16 @@ fn in_guest(range: Range) -> Result<()> {
 pub fn map_zeroed(mapping: Mapping) -> Result<()> {
     in_guest(mapping.range)?;
     // SAFETY: the range is the guest's.
-    Ok(unsafe { pal().virt_mem_alloc(&Allocation::Zeroed(mapping)) }?)
+    Ok(unsafe { bare().virt_mem_alloc(&Allocation::Zeroed(mapping)) }?)
 }
 
 pub fn map_stream(stream: &Handle, offset: u64, mapping: Mapping) -> Result<()> {
     in_guest(mapping.range)?;
+    if crate::vaults::is_ours(stream) {
+        return crate::vaults::calls::map(stream, offset, mapping);
+    }
     // SAFETY: the range is the guest's.
-    Ok(unsafe { pal().stream_map(stream, offset, &mapping) }?)
+    Ok(unsafe { bare().stream_map(stream, offset, &mapping) }?)
 }
 
 /// The first word of a file, mapped for good and shared with every picoprocess that maps it.
@@ -56,7 +66,7 @@ pub fn map_shared_word(file: &Handle) -> Result<&'static AtomicU32> {
     let mapping = Mapping { range, protection: Protection::READ | Protection::WRITE, flags: MapFlags::SHARED };
     // SAFETY: the page is the heap's, holds no value yet, and is never freed. Any bytes are a valid atomic word.
     unsafe {
-        pal().stream_map(file, 0, &mapping)?;
+        bare().stream_map(file, 0, &mapping)?;
         Ok(&(*(start as *const Page)).0)
     }
 }
@@ -64,25 +74,25 @@ pub fn map_shared_word(file: &Handle) -> Result<&'static AtomicU32> {
 pub fn map_stored(store: &Handle, offset: u64, mapping: Mapping) -> Result<()> {
     in_guest(mapping.range)?;
     // SAFETY: the range is the guest's.
-    Ok(unsafe { pal().physical_memory_map(store, offset, &mapping) }?)
+    Ok(unsafe { bare().physical_memory_map(store, offset, &mapping) }?)
 }
 
 pub fn move_pages(from: Range, to: Range) -> Result<()> {
     in_guest(from).and(in_guest(to))?;
     // SAFETY: both ranges are the guest's.
-    Ok(unsafe { pal().virt_mem_alloc(&Allocation::Move(from, to)) }?)
+    Ok(unsafe { bare().virt_mem_alloc(&Allocation::Move(from, to)) }?)
 }
 
 pub fn change_pages(range: Range, change: PageChange) -> Result<()> {
     in_guest(range)?;
     // SAFETY: the range is the guest's.
-    Ok(unsafe { pal().virt_mem_protect(range, &change) }?)
+    Ok(unsafe { bare().virt_mem_protect(range, &change) }?)
 }
 
 pub fn unmap(range: Range) -> Result<()> {
     in_guest(range)?;
     // SAFETY: the range is the guest's.
-    Ok(unsafe { pal().virt_mem_free(range) }?)
+    Ok(unsafe { bare().virt_mem_free(range) }?)
 }
 
 /// Runs `body` on a new host thread, which ends when it returns.
@@ -95,7 +105,7 @@ pub fn spawn<F: FnOnce() + Send + 'static>(body: F) -> Result<Handle> {
         end_thread()
     }
     let body = Box::into_raw(Box::new(body));
-    pal().thread_create(run::<F>, body as usize).map_err(|_| {
+    bare().thread_create(run::<F>, body as usize).map_err(|_| {
         // SAFETY: no thread started, so the box is still ours.
         drop(unsafe { Box::from_raw(body) });
         Errno::EAGAIN
@@ -105,23 +115,28 @@ pub fn spawn<F: FnOnce() + Send + 'static>(body: F) -> Result<Handle> {
 /// For the outermost function of a thread.
 pub fn end_thread() -> ! {
     // SAFETY: the libOS never lends a thread's stack to another thread.
-    let _ = unsafe { pal().thread_exit() };
+    let _ = unsafe { bare().thread_exit() };
     unreachable!("the host didn't end a thread")
 }
 
 pub fn end_picoprocess(code: u8) -> ! {
     loop {
-        let _ = pal().process_exit(code);
+        let _ = bare().process_exit(code);
     }
 }
 
 pub fn start_fresh_picoprocess() -> Result<Created> {
     // SAFETY: only a copy has conditions.
-    Ok(unsafe { pal().process_create(Creation::Fresh) }?)
+    Ok(unsafe { bare().process_create(Creation::Fresh) }?)
 }
 
 /// The stopped world is the proof that a copy of this picoprocess would be consistent.
 pub fn copy_picoprocess(mode: Creation, _world: &crate::task::StoppedWorld) -> Result<Created> {
+    crate::vaults::prepare_copy()?;
     // SAFETY: every other thread is parked in a wait, and holds no lock.
-    Ok(unsafe { pal().process_create(mode) }?)
+    let created = unsafe { bare().process_create(mode) }?;
+    if created.process.value() == Handle::NONE.value() {
+        crate::vaults::become_copy();
+    }
+    Ok(created)
 }

@@ -1,7 +1,7 @@
 //! Record locks, locks of open files, and flock: the host's, so that they count outside the sandbox, or else PID 1's.
 
 use crate::coordination;
-use crate::errno::{Errno, Result};
+use crate::errno::Result;
 use crate::file::{File, OpenFlags};
 use crate::host::{self, pal};
 use crate::ipc::cell::Cell;
@@ -19,8 +19,14 @@ fn identity(task: &Task, file: &File) -> Result<FileId> {
     file.metadata(task).map(|metadata| FileId { device: metadata.device, inode: metadata.inode })
 }
 
+/// The stream on which the host holds the file's locks, if it does.
+fn locked_stream(file: &File) -> Result<Option<&Handle>> {
+    let stream = host::has(Capabilities::LOCKS).then(|| file.ops().host_stream()).transpose()?.flatten();
+    Ok(stream.filter(|stream| !crate::vaults::is_ours(stream)))
+}
+
 fn table_of<'a>(task: &Task, file: &'a File) -> Result<Table<'a>> {
-    match host::has(Capabilities::LOCKS).then(|| file.ops().host_stream()).transpose()?.flatten() {
+    match locked_stream(file)? {
         Some(stream) => Ok(Table::Host(stream)),
         None => Ok(Table::Leader(identity(task, file)?, file.lock_holder())),
     }
@@ -58,9 +64,11 @@ pub(super) fn drop_process_locks(task: &Task, file: &File) -> Result<()> {
     if locks::holds_any(task) {
         locks::closed(task, identity(task, file)?);
     }
-    if task.files.forget_locks(file) && host::has(Capabilities::LOCKS) {
+    if task.files.forget_locks(file)
+        && let Some(stream) = locked_stream(file)?
+    {
         let unlock = Lock { owner: LockOwner::Process, kind: LockKind::Unlocked, extent: Extent::default() };
-        host::change(file.ops().host_stream()?.ok_or(Errno::ENOLCK)?, &Change::Lock(unlock))?;
+        host::change(stream, &Change::Lock(unlock))?;
     }
     Ok(())
 }

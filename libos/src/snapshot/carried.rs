@@ -4,6 +4,7 @@ use super::{Restorer, Save, Saver};
 use crate::errno::{Errno, Result};
 use crate::host;
 use crate::sync::Mutex;
+use crate::vaults::Portable;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Deref;
@@ -37,8 +38,9 @@ impl Deref for Carried {
 
 impl Save for Carried {
     fn save(&self, out: &mut Saver) -> Result<()> {
-        out.handles.push(self.clone());
-        Ok(())
+        let in_vault = Portable::of(self)?;
+        out.handles.extend(in_vault.is_none().then(|| self.clone()));
+        out.put(&in_vault)
     }
 
     fn restore(input: &mut Restorer) -> Result<Self> {
@@ -53,7 +55,10 @@ impl Save for Handle {
     }
 
     fn restore(input: &mut Restorer) -> Result<Self> {
-        input.handles.pop_front().ok_or(Errno::EIO)
+        match input.take::<Option<Portable>>()? {
+            Some(in_vault) => Ok(in_vault.revive()?),
+            None => input.handles.pop_front().ok_or(Errno::EIO),
+        }
     }
 }
 

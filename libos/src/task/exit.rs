@@ -94,6 +94,7 @@ fn end_process(process: &Process) {
     if was_last {
         syscall::report_stats();
         process.memory.release_shared();
+        crate::vaults::leave();
     }
     let life = process.life.lock();
     if !life.moved {
@@ -110,6 +111,7 @@ fn end_sandbox(first: &Process) -> ! {
     // The lock keeps other threads from reporting too.
     let life = first.life.lock();
     syscall::report_stats();
+    crate::vaults::leave();
     let code = match life.outcome() {
         State::Exited(code) => code,
         killed => {

@@ -149,6 +149,10 @@ fn describe(path: &Path, node: &Node) -> String {
                 words.extend((source.path != path).then(|| format!("the host's {}", show(&source.path))));
                 words.extend(source.unprivileged.then(|| "without root's privileges".into()));
             }
+            words.extend(node.vault.iter().map(|vault| {
+                let pin = if vault.pin.is_some() { "pinned" } else { "not pinned against rollback" };
+                format!("encrypted with the key `{}`, {pin}", vault.key_name)
+            }));
             words.extend(cached.then(|| "cached".into()));
             words.extend(node.signing.is_untrusted.then(|| "untrusted".into()));
             words.join(", ")

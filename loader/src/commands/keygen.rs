@@ -6,12 +6,18 @@ use clap::{Arg, ArgMatches, Command};
 
 pub fn grammar() -> Command {
     Command::new("keygen").about("Make a key that only you can read; it never overwrites a file").args([
-        Arg::new("KIND").required(true).value_parser(["sgx"]).help("sgx: for `graphene sign`"),
+        Arg::new("KIND")
+            .required(true)
+            .value_parser(["sgx", "data"])
+            .help("sgx: for `graphene sign`; data: for an encrypted mount"),
         super::file_option("output", "Where to write it").short('o').required(true),
     ])
 }
 
 pub fn run(matches: &ArgMatches) -> Result<()> {
     let output = Output::secret(&super::file(matches, "output")?.expect("it is required"))?;
-    output.write(sgx_signing::Key::generate()?.to_pem().as_bytes())
+    match matches.get_one::<String>("KIND").map(String::as_str) {
+        Some("data") => output.write(crate::key::generate().as_bytes()),
+        _ => output.write(sgx_signing::Key::generate()?.to_pem().as_bytes()),
+    }
 }

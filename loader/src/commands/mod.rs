@@ -10,6 +10,7 @@ mod options;
 pub mod run;
 mod sign;
 pub mod tools;
+mod vault;
 
 use crate::error::{Error, OWN_ERROR, Result, reason};
 use crate::text::say;

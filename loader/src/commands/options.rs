@@ -14,8 +14,6 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-const LATER: &[&str] = &["--key"];
-
 const USAGE: &str = "\
 graphene-run [OPTIONS] [--] PROGRAM [ARGS...]
        graphene-run PROGRAM --manifest FILE [--] [ARGS...]
@@ -64,6 +62,8 @@ pub struct Options {
     pub listen: Vec<Rule>,
     pub connect: Vec<Rule>,
     pub limits: Vec<String>,
+    /// By their names.
+    pub keys: Vec<(String, PathBuf)>,
     pub audit: Option<PathBuf>,
     pub trace: Option<Destination>,
     pub stats: Option<Destination>,
@@ -96,6 +96,7 @@ fn grammar() -> Command {
                 "KEY=VALUE",
                 "Limit memory, processes, threads, open_files, tmp_size, cpu_time or wall_time",
             ),
+            repeated("key", "NAME=FILE", "Give the key of an encrypted mount"),
             repeated("env", "NAME[=VALUE]", "Set a variable, or pass the caller's"),
             option("name", "NAME", "Name the sandbox, for the commands of `graphene`").overrides_with("name"),
             option("libc", "LIBC", "The program's own (default), or the glibc of `graphene libc build`")
@@ -118,7 +119,7 @@ fn grammar() -> Command {
 impl Options {
     /// Gives nothing if the command line only asked for help or the version.
     pub fn parse(words: &[OsString]) -> Result<Option<Self>> {
-        let Some(matches) = super::parse(grammar(), words, LATER)? else { return Ok(None) };
+        let Some(matches) = super::parse(grammar(), words, &[])? else { return Ok(None) };
         let mut command: Vec<_> = values(&matches, "command").cloned().collect();
         let mut manifest = matches.get_one::<OsString>("manifest").cloned();
         let before = &words[words.len() - command.len() - 1];
@@ -145,6 +146,7 @@ impl Options {
                 .map(|file| paths::host(file).map_err(|error| error.at("--audit")))
                 .transpose()?,
             limits: values(&matches, "limit").map(show).collect(),
+            keys: values(&matches, "key").map(|word| crate::vaults::key_flag(word)).collect::<Result<_>>()?,
             trace: destination(&matches, "trace")?,
             stats: destination(&matches, "stats")?,
             host: values(&matches, "host").next().map_or(Ok(Host::Linux), |name| host(name))?,

@@ -4,11 +4,12 @@ use super::options::{Destination, Host, Options};
 use crate::caller::{self, Caller};
 use crate::control::Server;
 use crate::enclave::launch::{self, Launch};
-use crate::error::{Error, Result, fail, reason};
+use crate::error::{Error, OWN_ERROR, Result, fail, reason};
 use crate::manifest::Manifest;
 use crate::policy::{Policy, Request};
 use crate::report::{self, Audit, Reports};
 use crate::text::{say, show};
+use crate::vaults::Vaults;
 use linux_sandbox::{Ending, Plan};
 use pal_abi::launch::{Config, Limit};
 use std::fs::File;
@@ -58,6 +59,8 @@ fn run(caller: &Caller) -> Result<Ending> {
     };
     let config = policy.config(caller)?;
     let devices = policy.devices()?;
+    let (mut vaults, vault_mounts) = Vaults::prepare(&policy, &options.keys)?;
+    let config = Config { vaults: vault_mounts, ..config };
     let control = options.name.map(|name| Server::new(&policy.arguments, &devices).listen(&name)).transpose()?;
 
     // These come last, so that a mistake above truncates nothing.
@@ -84,11 +87,15 @@ fn run(caller: &Caller) -> Result<Ending> {
     let mut reports = Reports::default();
     let ending = linux_sandbox::run_named(plan, control, &mut |report| {
         audit.iter().for_each(|audit| audit.record(&report));
+        vaults.record(&report);
         reports.record(report);
     });
     audit.into_iter().for_each(Audit::finish);
     let ending = ending.map_err(|error| Error(error.to_string()))?;
 
+    if vaults.has_failed() {
+        return Ok(Ending::Exited(OWN_ERROR));
+    }
     let counts = stats.and_then(|file| Some((file, reports.stats()?)));
     let stats_written = counts.map_or(Ok(()), |(mut file, counts)| file.write_all(format!("{counts}\n").as_bytes()));
     let (ending, messages) = reports.conclude(ending, &policy, options.doubt.as_deref());

@@ -10,8 +10,7 @@ use std::ffi::OsString;
 
 #[rustfmt::skip]
 const LATER: &[&str] = &[
-    "init", "import", "compat", "exec", "checkpoint", "restore", "encrypt",
-    "decrypt", "verify", "provision", "pack",
+    "init", "import", "compat", "exec", "checkpoint", "restore", "verify", "provision", "pack",
 ];
 
 const EPILOGUE: &str = "\
@@ -44,6 +43,7 @@ fn grammar() -> Command {
                 ),
         )
         .subcommand(device::grammar())
+        .subcommands(super::vault::grammar())
 }
 
 /// Runs the command, and gives its exit status.
@@ -56,6 +56,9 @@ fn run() -> Result<u8> {
     let Some(matches) = super::parse(grammar(), &words, LATER)? else { return Ok(0) };
     match matches.subcommand() {
         Some(("check", matches)) => check::run(matches.get_one::<OsString>("FILE").expect("it is required"))?,
+        Some(("encrypt", matches)) => super::vault::encrypt(matches)?,
+        Some(("decrypt", matches)) => super::vault::decrypt(matches)?,
+        Some(("rekey", matches)) => super::vault::rekey(matches)?,
         Some(("doctor", _)) => doctor::run()?,
         Some(("device", matches)) => device::run(matches)?,
         Some(("keygen", matches)) => keygen::run(matches)?,

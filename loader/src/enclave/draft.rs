@@ -90,6 +90,7 @@ fn signer() -> Caller {
 /// How far an enclave believes a mount of the host's.
 pub fn trust(path: &Path, node: &Node) -> Result<Trust> {
     match node.kind {
+        _ if node.vault.is_some() => fail!("{}: this version of Graphene signs no encrypted mount", node.origin),
         _ if node.signing.is_untrusted => Ok(Trust::None),
         MountKind::Host { writable: false, .. } => Ok(Trust::Hashed),
         _ => {

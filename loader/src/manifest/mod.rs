@@ -5,6 +5,7 @@ mod sgx;
 mod source;
 #[cfg(test)]
 mod tests;
+mod vault;
 
 pub use sgx::Sgx;
 
@@ -25,21 +26,16 @@ const MAX_STRINGS: usize = 65_536;
 const MAX_IOCTLS: usize = 256;
 const MAX_HOSTNAME: usize = 64;
 
-const TOP: Schema =
-    Schema { name: "the top level", keys: &["version", "app", "fs", "net", "limits", "sgx"], later: &[] };
-const APP: Schema = Schema {
-    name: "[app]",
-    keys: &["program", "args", "cwd", "env", "pass_env", "uid", "gid", "hostname", "libc"],
-    later: &[],
-};
-const FS: Schema = Schema { name: "[fs]", keys: &["system", "mounts"], later: &[] };
+const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs", "net", "limits", "sgx"] };
+const APP: Schema =
+    Schema { name: "[app]", keys: &["program", "args", "cwd", "env", "pass_env", "uid", "gid", "hostname", "libc"] };
+const FS: Schema = Schema { name: "[fs]", keys: &["system", "mounts"] };
 const MOUNT: Schema = Schema {
     name: "a mount",
-    keys: &["path", "host", "access", "cache", "type", "ioctls", "trusted"],
-    later: &["key"],
+    keys: &["path", "host", "access", "cache", "type", "ioctls", "trusted", "key", "root", "root_file"],
 };
-const NET: Schema = Schema { name: "[net]", keys: &["listen", "connect", "deny"], later: &[] };
-const LIMITS: Schema = Schema { name: "[limits]", keys: &Limit::KEYS, later: &[] };
+const NET: Schema = Schema { name: "[net]", keys: &["listen", "connect", "deny"] };
+const LIMITS: Schema = Schema { name: "[limits]", keys: &Limit::KEYS };
 const SCHEMAS: &[&Schema] = &[&TOP, &APP, &FS, &MOUNT, &NET, &LIMITS, &sgx::SCHEMA];
 
 /// A manifest whose values are well formed. Whether its host paths exist is the policy's concern.
@@ -130,7 +126,7 @@ fn app(table: &Table) -> Result<App> {
         cwd: table.read("cwd", |value| value.path(paths::guest))?,
         env: table.read("env", environment)?.unwrap_or_default(),
         pass_env: table.list("pass_env", MAX_STRINGS, |value| variable_name(value.string()?, value))?,
-        libc: table.read("libc", |value| value.choice(&Libc::NAMES, &[]))?.map(Libc::named).unwrap_or_default(),
+        libc: table.read("libc", |value| value.choice(&Libc::NAMES))?.map(Libc::named).unwrap_or_default(),
         uid: table.read("uid", id)?,
         gid: table.read("gid", id)?,
         hostname: table.read("hostname", |value| match text(value)? {
@@ -163,17 +159,26 @@ fn id(value: Value) -> Result<u32> {
 fn mount(value: Value, folder: &Path) -> Result<Grant> {
     let table = value.table(&MOUNT)?;
     let guest = table.read("path", |value| value.path(paths::guest))?;
-    let access = table.read("access", |value| value.choice(&["ro", "rw"], &[]))?;
+    let access = table.read("access", |value| value.choice(&["ro", "rw"]))?;
     let cached = table.read("cache", Value::boolean)?.unwrap_or(false);
     let host = table.read("host", |value| value.path(paths::host))?;
-    let kind = table.read("type", |value| value.choice(&["tmpfs", "device"], &["encrypted"]))?;
+    let kind = table.read("type", |value| value.choice(&["tmpfs", "device", "encrypted"]))?;
     let (is_tmpfs, is_device) = (kind == Some("tmpfs"), kind == Some("device"));
     let ioctls = table.list("ioctls", MAX_IOCTLS, ioctl)?;
     let writable = access == Some("rw");
     let trusted = table.read("trusted", Value::boolean)?;
     let signing =
         Signing { is_untrusted: trusted == Some(false), relative: host.clone().filter(|host| host.is_relative()) };
+    let vault = vault::rule(&table, folder)?;
     let shown = match host {
+        _ if kind == Some("encrypted") && (cached || trusted.is_some() || !ioctls.is_empty()) => {
+            Err("an encrypted mount has no `cache`, `trusted` or `ioctls`; remove that")
+        }
+        _ if kind == Some("encrypted") => match (host, vault) {
+            (Some(host), Some(rule)) => Ok(Shown::Vault { path: folder.join(host), writable, rule }),
+            _ => Err("an encrypted mount needs `host = \"FOLDER\"` and `key = \"NAME\"`"),
+        },
+        _ if vault.is_some() => Err("only an encrypted mount has a `key`; add `type = \"encrypted\"`"),
         _ if !is_device && !ioctls.is_empty() => Err("only a device has `ioctls`; add `type = \"device\"`"),
         Some(host) if is_device && !cached => {
             Ok(Shown::Device(DeviceRule { host: folder.join(host), writable, ioctls }))

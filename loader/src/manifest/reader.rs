@@ -13,8 +13,6 @@ use toml::de::DeValue;
 pub struct Schema {
     pub name: &'static str,
     pub keys: &'static [&'static str],
-    /// Keys of features that this version lacks. Ignoring one could drop a restriction, so each is refused by name.
-    pub later: &'static [&'static str],
 }
 
 /// A value, with its key and its place.
@@ -81,13 +79,11 @@ impl<'a> Value<'a> {
         parse(self.string()?.as_ref()).map_err(|error| error.at(self.place()))
     }
 
-    /// One of `choices`. Those in `later` belong to features that this version lacks.
-    pub fn choice(self, choices: &[&str], later: &[&str]) -> Result<&'a str> {
+    /// One of `choices`.
+    pub fn choice(self, choices: &[&str]) -> Result<&'a str> {
         let (key, text) = (self.key, self.string()?);
         if choices.contains(&text) {
             Ok(text)
-        } else if later.contains(&text) {
-            Err(self.error(format!("this version of Graphene doesn't support `{key} = \"{text}\"`")))
         } else {
             Err(self.error(format!("`{key}` can't be \"{}\"; use \"{}\"", excerpt(text), choices.join("\" or \""))))
         }
@@ -133,9 +129,6 @@ impl<'a> Table<'a> {
 
 impl Schema {
     fn explain_unknown(&self, key: &str) -> String {
-        if self.later.contains(&key) {
-            return format!("this version of Graphene doesn't support `{key}`; remove it");
-        }
         let advice = if let Some(owner) = SCHEMAS.iter().find(|schema| schema.keys.contains(&key)) {
             format!("it belongs in {}", owner.name)
         } else if let Some(spelling) = nearest(key, self.keys) {

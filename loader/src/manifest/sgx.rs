@@ -8,7 +8,7 @@ use sgx_signing::policy::Enclave;
 use std::ops::RangeInclusive;
 
 pub const SCHEMA: Schema =
-    Schema { name: "[sgx]", keys: &["enclave_size", "threads", "product_id", "svn", "debug", "exitless"], later: &[] };
+    Schema { name: "[sgx]", keys: &["enclave_size", "threads", "product_id", "svn", "debug", "exitless"] };
 
 /// What only signing uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,6 +4,7 @@ use super::{Node, Tree};
 use crate::caller::Caller;
 use crate::error::{Error, Result, fail, reason};
 use crate::text::show;
+use crate::vaults;
 use linux_sandbox::DeviceRule;
 use pal_abi::launch::MountKind;
 use std::fmt;
@@ -44,6 +45,12 @@ pub enum Shown {
         cached: bool,
     },
     Tmpfs,
+    /// The vault in a folder of the host's.
+    Vault {
+        path: PathBuf,
+        writable: bool,
+        rule: vaults::Rule,
+    },
     /// Its host path may be relative too.
     Device(DeviceRule),
 }
@@ -105,6 +112,11 @@ fn check(grant: &Grant, caller: &Caller) -> Result<Checked> {
             let path = caller.directory.as_deref().unwrap_or(Path::new("")).join(path);
             let node = Node::host(check_source(&path)?, *writable, *cached, origin);
             (path, node)
+        }
+        Shown::Vault { path, writable, rule } => {
+            let path = caller.directory.as_deref().unwrap_or(Path::new("")).join(path);
+            let node = Node::host(check_source(&path)?, *writable, false, origin);
+            (path, Node { vault: Some(rule.clone()), ..node })
         }
         Shown::Device(rule) => {
             let path = caller.directory.as_deref().unwrap_or(Path::new("")).join(&rule.host);

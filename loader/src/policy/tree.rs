@@ -21,13 +21,15 @@ pub struct Node {
     pub source: Option<MountSource>,
     /// Present for a [`MountKind::Device`].
     pub device: Option<DeviceRule>,
+    /// Present for a [`MountKind::Host`] that the guest sees decrypted.
+    pub vault: Option<crate::vaults::Rule>,
     pub origin: Origin,
     pub signing: Signing,
 }
 
 impl Node {
     pub fn new(kind: MountKind, origin: Origin) -> Self {
-        Self { kind, source: None, device: None, origin, signing: Signing::default() }
+        Self { kind, source: None, device: None, vault: None, origin, signing: Signing::default() }
     }
 
     pub fn host(path: PathBuf, writable: bool, cached: bool, origin: Origin) -> Self {
@@ -96,13 +98,13 @@ impl Tree {
 
     /// The host's name for a canonical path in a host mount.
     pub fn host_path(&self, path: &Path) -> Option<PathBuf> {
-        let (root, node) = self.covering(path)?;
+        let (root, node) = self.covering(path).filter(|(_, node)| node.vault.is_none())?;
         let mut host = node.source.as_ref()?.path.clone();
         host.extend(path.strip_prefix(root).ok()?);
         Some(host)
     }
 
-    /// Whether the guest starts out with something at an absolute path. What the libOS makes up is taken on trust.
+    /// Whether the guest starts out with something at an absolute path. What the libOS makes up or decrypts is taken on trust.
     pub fn has(&self, path: &Path) -> bool {
         self.resolve(path).is_ok_and(|path| {
             self.leads_to_mount(&path)

@@ -82,7 +82,9 @@ fn explain(denial: Denial, path: &Path, policy: &Policy) -> Option<String> {
         Denial::Hidden => ("read", "not in the sandbox", format!("--ro {}", quote(whole_of(path, policy)))),
         // Python does without its bytecode cache.
         Denial::ReadOnly if path.iter().any(|name| name == "__pycache__") => return None,
-        Denial::ReadOnly if tree.get(path).is_some_and(|node| node.device.is_some()) => {
+        Denial::ReadOnly
+            if tree.covering(path).is_some_and(|(_, node)| node.device.is_some() || node.vault.is_some()) =>
+        {
             ("write", "read-only", r#"access = "rw" in its mount"#.into())
         }
         Denial::ReadOnly if !tree.is_vacant(path) => ("write", "read-only", unlock(path, policy)?),

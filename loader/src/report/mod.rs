@@ -66,6 +66,8 @@ impl Reports {
             Report::EnclaveProblem(problem) => self.enclave.record(problem).iter().for_each(|line| say(line)),
             // The sandbox acts on these itself.
             Report::Stopped(_) | Report::Killed(_) => {}
+            // `Vaults` takes these.
+            Report::Vault(..) => {}
         }
     }
 

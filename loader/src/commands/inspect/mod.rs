@@ -18,6 +18,12 @@ pub struct Description {
     pub json: serde_json::Value,
 }
 
+impl Description {
+    fn print(&self, as_json: bool) -> Result<()> {
+        super::print(&if as_json { format!("{:#}\n", self.json) } else { self.lines.join("\n") + "\n" })
+    }
+}
+
 struct Kind {
     /// What such a file starts with.
     magic: &'static [u8],
@@ -30,12 +36,17 @@ const KINDS: &[Kind] = &[Kind { magic: sgx_signing::MAGIC, name: "a signed manif
 pub fn grammar() -> Command {
     Command::new("inspect").about("Verify and describe a file that Graphene wrote, such as a signed manifest").args([
         Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The file"),
+        super::file_option("key", "The key of a vault"),
         Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON"),
     ])
 }
 
 pub fn run(matches: &ArgMatches) -> Result<()> {
-    print(&super::file(matches, "FILE")?.expect("it is required"), matches.get_flag("json"))
+    let (path, as_json) = (super::file(matches, "FILE")?.expect("it is required"), matches.get_flag("json"));
+    if path.join(vault::FILE_NAME).exists() {
+        return super::vault::describe(&path, super::file(matches, "key")?.as_deref())?.print(as_json);
+    }
+    print(&path, as_json)
 }
 
 pub fn print(path: &Path, as_json: bool) -> Result<()> {
@@ -49,6 +60,5 @@ pub fn print(path: &Path, as_json: bool) -> Result<()> {
         let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
         fail!("{} isn't {}; for a manifest in TOML, use `graphene check`", show(path), names.join(" or "));
     };
-    let Description { lines, json } = (kind.describe)(path)?;
-    super::print(&if as_json { format!("{json:#}\n") } else { lines.join("\n") + "\n" })
+    (kind.describe)(path)?.print(as_json)
 }

@@ -17,7 +17,7 @@ use pal_abi::{Access, PAGE_SIZE};
 const CHILDREN: usize = 9;
 const MIB: usize = 1 << 20;
 const MEMORY: usize = 48 * MIB;
-const TMP_SIZE: usize = 6 * MIB;
+const TMP_SIZE: usize = 3 * MIB;
 const MILLISECONDS: u64 = 300;
 const WRITABLE: u32 = PROT_READ | PROT_WRITE;
 
@@ -195,7 +195,7 @@ pub fn nameless_files(scene: &Scene<'_>) -> bool {
 }
 
 pub fn empty_files(scene: &Scene<'_>) -> bool {
-    (0..4500).all(|index| scene.create(scene.tmp, &format!("{index}")).is_ok()) && scene.outlast()
+    (0..2500).all(|index| scene.create(scene.tmp, &format!("{index}")).is_ok()) && scene.outlast()
 }
 
 fn spin(milliseconds: u64) {

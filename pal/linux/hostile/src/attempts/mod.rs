@@ -70,7 +70,7 @@ pub const ATTEMPTS: &[Attempt] = attempts! {
         memory, memory_in_children, memory_after_the_first_thread, page_tables, discarded_shared_memory,
         memfd_in_a_queue, memfd_opened_again, memory_in_tmp,
     ];
-    limits Limited("tmp_size=4") => [named_files, nameless_files, empty_files];
+    limits Limited("tmp_size=2") => [named_files, nameless_files, empty_files];
     limits Limited("cpu_time=200") => [cpu_time, cpu_time_in_children];
     limits Limited("wall_time=200") => [stop_the_launcher, flood_the_monitor];
 };

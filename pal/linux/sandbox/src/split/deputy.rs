@@ -61,6 +61,7 @@ fn prepare(old: &Plan, petition: &Petition, streams: Vec<OwnedFd>) -> Result<Pre
         first_pid: Some(petition.terms.first_pid),
         arguments: Vec::new(),
         environment: Vec::new(),
+        vaults: Vec::new(),
         ..old.config.clone()
     };
     let plan = Plan {

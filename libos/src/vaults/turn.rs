@@ -1,0 +1,171 @@
+//! A mounted vault, and one operation's turn at it.
+//!
+//! A picoprocess that has a file open holds a *claim* on it, which keeps it from being freed when it loses its name.
+
+use super::disk::{HostDisk, Site, news_of};
+use super::ledger::{Ledger, Mirror};
+use crate::cpu::WideVectors;
+use crate::sync::Mutex;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+use pal_abi::Error;
+use pal_abi::launch::VaultNews;
+use vault::{Result, Vault};
+
+/// The most damaged files that one picoprocess reports.
+const MOST_REPORTS: usize = 16;
+
+pub struct Mounted {
+    pub index: usize,
+    pub site: Site,
+    pub ledger: Ledger,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// A fresh picoprocess attaches when it first has to.
+    vault: Option<Vault<HostDisk>>,
+    /// Whether another picoprocess may use it.
+    is_shared: bool,
+    mirrors: Vec<Mirror>,
+    held: BTreeMap<u64, Holding>,
+    reported: BTreeSet<Vec<u8>>,
+    vectors: WideVectors,
+}
+
+#[derive(Default)]
+struct Holding {
+    handles: u32,
+    claims: i32,
+}
+
+pub struct Turn<'a> {
+    pub vault: &'a mut Vault<HostDisk>,
+    pub ledger: &'a Ledger,
+    pub mirrors: &'a mut Vec<Mirror>,
+    held: &'a mut BTreeMap<u64, Holding>,
+    is_writable: bool,
+}
+
+impl Mounted {
+    pub fn open(index: usize) -> core::result::Result<Self, VaultNews> {
+        let (site, mut state) = (Site::of(index), State::default());
+        let ledger = crate::fs::unnamed_file().map_err(|error| VaultNews::Failed(error.describe().into()))?;
+        let vault = state.vectors.spare(|| site.open().map(|vault| (vault.root(), vault)))?;
+        vault.0.into_iter().for_each(|root| super::tell(index, VaultNews::Root(root)));
+        state.vault = Some(vault.1);
+        Ok(Self { index, site, ledger: Ledger::of(index, ledger.into()), state: Mutex::new(state) })
+    }
+
+    pub fn join(index: usize, ledger: Ledger) -> Self {
+        Self { index, site: Site::of(index), ledger, state: Mutex::new(State { is_shared: true, ..State::default() }) }
+    }
+
+    /// `path` is of the file that `body` is about, from the top of the vault.
+    pub fn turn<T>(
+        &self,
+        path: impl FnOnce() -> Vec<u8>,
+        body: impl FnOnce(&mut Turn<'_>) -> Result<T>,
+    ) -> pal_abi::Result<T> {
+        let State { vault, is_shared, mirrors, held, reported, vectors } = &mut *self.state.lock();
+        let outcome = vectors.spare(|| {
+            let vault = match vault {
+                Some(vault) => vault,
+                None => vault.insert(self.site.attach()?),
+            };
+            let _exclusion = is_shared.then(|| self.ledger.exclude()).transpose()?;
+            if *is_shared {
+                vault.disk().ledger.lock().get_or_insert_with(|| self.ledger.clone());
+                let head;
+                (head, *mirrors) = self.ledger.head_and_mirrors()?;
+                vault.follow(&head)?;
+            }
+            body(&mut Turn { vault, ledger: &self.ledger, mirrors, held, is_writable: self.site.is_writable })
+        });
+        outcome.map_err(|error| {
+            let vault::Error::Plain(error) = error else {
+                let path = path();
+                if reported.len() < MOST_REPORTS && reported.insert(path.clone()) {
+                    super::tell(self.index, VaultNews::Damaged(Some(path)));
+                }
+                return Error::Io;
+            };
+            error
+        })
+    }
+
+    /// Before another picoprocess gets the ledger. A copy gets a claim on each open file too.
+    pub fn share(&self, for_copy: bool) -> pal_abi::Result<()> {
+        let mut state = self.state.lock();
+        if let Some(vault) = state.vault.as_ref().filter(|_| !state.is_shared) {
+            self.ledger.set_head(vault.head())?;
+        }
+        state.is_shared = true;
+        let has_claims = for_copy && !state.held.is_empty();
+        drop(state);
+        let claim_all =
+            |turn: &mut Turn<'_>| Ok(turn.held.keys().try_for_each(|inode| turn.ledger.claim(*inode, 1).map(drop))?);
+        if has_claims { self.turn(Vec::new, claim_all) } else { Ok(()) }
+    }
+
+    pub fn become_copy(&self) {
+        let state = &mut *self.state.lock();
+        state.vault.iter_mut().for_each(Vault::end_session);
+        state.held.values_mut().for_each(|holding| holding.claims = 1);
+    }
+
+    /// For a handle that has come with a claim.
+    pub fn adopt(&self, inode: u64) {
+        let mut state = self.state.lock();
+        let holding = state.held.entry(inode).or_default();
+        (holding.handles, holding.claims) = (holding.handles + 1, holding.claims + 1);
+    }
+
+    pub fn release_all(&self) {
+        let inodes: Vec<_> = self.state.lock().held.keys().copied().collect();
+        for inode in inodes {
+            let _ = self.turn(Vec::new, |turn| turn.give_up(inode));
+        }
+    }
+
+    /// At the end of the sandbox.
+    pub fn close(&self) {
+        if self.site.is_writable {
+            let root = self.turn(Vec::new, |turn| turn.write_back_all().and_then(|()| turn.vault.close()));
+            super::tell(self.index, root.map_or_else(|error| news_of(error.into()), VaultNews::Root));
+        }
+    }
+}
+
+impl Turn<'_> {
+    /// For a new handle that can read or write.
+    pub fn hold(&mut self, inode: u64) -> Result<()> {
+        if !self.held.contains_key(&inode) {
+            self.ledger.claim(inode, 1)?;
+        }
+        self.held.entry(inode).or_insert(Holding { handles: 0, claims: 1 }).handles += 1;
+        Ok(())
+    }
+
+    pub fn release(&mut self, inode: u64) -> Result<()> {
+        let Some(holding) = self.held.get_mut(&inode) else { return Ok(()) };
+        holding.handles -= 1;
+        if holding.handles == 0 { self.give_up(inode) } else { Ok(()) }
+    }
+
+    fn give_up(&mut self, inode: u64) -> Result<()> {
+        let claims = self.held.remove(&inode).map_or(0, |holding| holding.claims);
+        if self.ledger.claim(inode, -claims)? != 0 {
+            return Ok(());
+        }
+        self.retire_mirror(inode)?;
+        if self.is_writable { self.vault.free(inode) } else { Ok(()) }
+    }
+
+    /// For a file that has just lost its last name.
+    pub fn free_unless_open(&mut self, inode: Option<u64>) {
+        // The name is gone whatever happens here, and the end of the run frees what is left.
+        let _ = inode.map(|inode| if self.held.contains_key(&inode) { Ok(()) } else { self.give_up(inode) });
+    }
+}

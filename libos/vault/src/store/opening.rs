@@ -1,0 +1,73 @@
+//! Making a store, and finding the last state of one that exists.
+
+use super::Store;
+use crate::format::{Anchor, Head, Header, Label, Seal};
+use crate::seal::{Blocks, Key, Purpose, Sealer, UNBOUND};
+use crate::space::{Run, Space};
+use crate::{BLOCK, Disk, Error, Result};
+use alloc::vec;
+use alloc::vec::Vec;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+impl<D: Disk> Store<D> {
+    fn with(disk: D, sealer: Sealer, label: Label) -> Self {
+        let (blocks, head, tree) = (Blocks { disk, sealer }, Head::new_zeroed(), Default::default());
+        let (edits, taken, freed) = Default::default();
+        Self { blocks, label, head, tree, edits, taken, freed, freed_blocks: 0, space: None }
+    }
+
+    /// On an empty disk.
+    pub fn create(disk: D, key: &Key, journal_blocks: u32) -> Result<Self> {
+        let mut salt = [0; 32];
+        disk.random(&mut salt);
+        let mut label = Label::new(journal_blocks, salt);
+        let sealer = Sealer::new(key, &label);
+        label.check = sealer.check();
+        // The journal and the reserve get their storage now, so that files can be removed on a full disk.
+        let reserve = Run { start: label.first_block(), len: label.reserve() };
+        let mut start = vec![0; (reserve.start + reserve.len) as usize * BLOCK];
+        start[..size_of::<Label>()].copy_from_slice(label.as_bytes());
+        disk.write(0, &start)?;
+        let (mut store, mut space) =
+            (Self::with(disk, sealer, label), Space::new([reserve], reserve.start + reserve.len));
+        let free_list = store.write_free_list(&mut space, &[])?;
+        store.head =
+            Head::at(Anchor { free_list, end: space.end.into(), is_closed: 1.into(), ..Anchor::new_zeroed() }, &label);
+        Ok(store)
+    }
+
+    /// With no state yet: it is to follow a head, or to be recovered.
+    pub fn attach(disk: D, key: &Key) -> Result<Self> {
+        let mut bytes = [0; size_of::<Label>()];
+        disk.read(0, &mut bytes)?;
+        let label = Label::parse(&bytes)?;
+        let sealer = Sealer::new(key, &label);
+        if sealer.check() == label.check { Ok(Self::with(disk, sealer, label)) } else { Err(Error::WrongKey) }
+    }
+
+    fn read_header(&mut self, slot: u64) -> Result<Option<Header>> {
+        let mut bytes = [0; size_of::<Seal>() + size_of::<Header>()];
+        self.blocks.disk.read(Label::header_offset(slot), &mut bytes)?;
+        let (seal, body) = bytes.split_at_mut(size_of::<Seal>());
+        let seal = Seal::read_from_bytes(seal).map_err(|_| Error::Damaged)?;
+        let opened = self.blocks.sealer.open(&seal, Purpose::Header, &UNBOUND, body);
+        Ok(opened.ok().and_then(|()| Header::read_from_bytes(body).ok()))
+    }
+
+    /// Finds the newest state that is whole. It writes nothing.
+    pub fn recover(&mut self) -> Result<()> {
+        let slots = [self.read_header(0)?, self.read_header(1)?];
+        let headers: Vec<_> = slots.into_iter().flatten().collect();
+        let newest = headers.iter().max_by_key(|header| (header.anchor.generation.get(), header.synced.get()));
+        let header = *newest.ok_or(Error::Damaged)?;
+        self.restart_at(Head::at(header.anchor, &self.label));
+        self.replay(self.label.journal_len(), header.synced.get())?;
+        if self.head.journal_len < header.synced {
+            return Err(Error::Damaged);
+        }
+        // A copy is written only once the header in its generation's own slot is durable.
+        let has_copy = slots.iter().all(|slot| slot.is_some_and(|slot| slot.anchor == header.anchor));
+        (self.head.header, self.head.is_unsettled) = (header, u32::from(!has_copy).into());
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! `graphene encrypt`, `decrypt` and `rekey`.
+
+use crate::error::{Error, Result, fail, reason};
+use crate::key::to_hex;
+use crate::output::folder_of;
+use crate::text::show;
+use crate::vaults::copy::{Plain, copy};
+use crate::vaults::folder::Folder;
+use clap::{Arg, ArgMatches, Command, value_parser};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+pub fn grammar() -> [Command; 3] {
+    let key = |name, help| super::file_option(name, help).required(true);
+    let folder =
+        |name: &'static str, help| Arg::new(name).required(true).value_parser(value_parser!(OsString)).help(help);
+    [
+        Command::new("encrypt")
+            .about("Make a vault for an encrypted mount of a folder's files, and print its root")
+            .args([
+                key("key", "A key from `graphene keygen data`"),
+                folder("PLAIN_DIR", "The files"),
+                folder("VAULT_DIR", "An empty or new folder"),
+            ]),
+        Command::new("decrypt").about("Copy a vault's files out").args([
+            key("key", "The vault's key"),
+            folder("VAULT_DIR", "The vault"),
+            folder("PLAIN_DIR", "An empty or new folder"),
+        ]),
+        Command::new("rekey").about("Encrypt all of a vault anew with another key, and print its root").args([
+            key("key", "The vault's key"),
+            key("new-key", "The key that it is to have"),
+            folder("VAULT_DIR", "The vault"),
+        ]),
+    ]
+}
+
+fn path(matches: &ArgMatches, name: &str) -> Result<PathBuf> {
+    Ok(super::file(matches, name)?.expect("it is required"))
+}
+
+/// It shows only on a terminal.
+fn progress(verb: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{spinner}} {verb} {{bytes}}, at {{bytes_per_sec}}"));
+    ProgressBar::no_length().with_style(style.expect("it is valid")).with_finish(ProgressFinish::AndClear)
+}
+
+fn unusable(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |error| Error(format!("can't use {}: {}", show(path), reason(&error)))
+}
+
+pub fn encrypt(matches: &ArgMatches) -> Result<()> {
+    let (key, plain, place) = (path(matches, "key")?, path(matches, "PLAIN_DIR")?, path(matches, "VAULT_DIR")?);
+    let source = plain.canonicalize().and_then(|source| source.read_dir().map(|_| source)).map_err(unusable(&plain))?;
+    crate::key::load(&key)?;
+    if place.canonicalize().or_else(|_| folder_of(&place)).map_err(unusable(&place))?.starts_with(&source) {
+        fail!("{} lies in {}, so the vault would hold itself; put it elsewhere", show(&place), show(&plain));
+    }
+    let is_new = match std::fs::create_dir(&place) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(unusable(&place)(error)),
+        outcome => outcome.is_ok(),
+    };
+    let folder = Folder::lock(&place, true)?;
+    if folder.has_vault() {
+        fail!("{} has a vault already; name an empty folder, or mount that vault and copy the files in", show(&place));
+    }
+    let root = folder.replace(&key, |vault| copy(&mut Plain(&source), vault, &progress("encrypted")));
+    let root = root.inspect_err(|_| _ = is_new.then(|| std::fs::remove_dir(&place)))?;
+    super::print(&format!("{}\n", to_hex(&root)))
+}
+
+pub fn decrypt(matches: &ArgMatches) -> Result<()> {
+    let (key, place, plain) = (path(matches, "key")?, path(matches, "VAULT_DIR")?, path(matches, "PLAIN_DIR")?);
+    if plain.read_dir().map_or_else(|_| plain.symlink_metadata().is_ok(), |mut entries| entries.next().is_some()) {
+        fail!("{} exists, and nothing is overwritten; name an empty or new folder", show(&plain));
+    }
+    Folder::lock(&place, false)?.read(&key, |vault| {
+        // Nobody else can look into it before it is whole.
+        let made = rustix::fs::mkdir(&plain, rustix::fs::Mode::RWXU);
+        made.or_else(|error| if plain.is_dir() { Ok(()) } else { Err(unusable(&plain)(error.into())) })?;
+        let copied = copy(vault, &mut Plain(&plain), &progress("decrypted"));
+        copied.map_err(|error| Error(format!("{}; {} has only a part of the files", error.0, show(&plain))))
+    })
+}
+
+pub fn rekey(matches: &ArgMatches) -> Result<()> {
+    let (old, new, folder) =
+        (path(matches, "key")?, path(matches, "new-key")?, Folder::lock(&path(matches, "VAULT_DIR")?, true)?);
+    let root = folder.read(&old, |from| folder.replace(&new, |to| copy(from, to, &progress("encrypted"))))?;
+    super::print(&format!("{}\n", to_hex(&root)))
+}
+
+/// For `graphene inspect`.
+pub fn describe(place: &Path, key: Option<&Path>) -> Result<super::inspect::Description> {
+    let Some(key) = key else {
+        fail!("{} is a vault, which shows nothing without its key; add --key FILE", show(place))
+    };
+    let root = Folder::lock(place, false)?.read(key, |open| Ok(open.vault.root()))?.as_ref().map(to_hex);
+    let state =
+        root.clone().unwrap_or("none: its last run was cut short; the next one that ends gives it a root".into());
+    Ok(super::inspect::Description {
+        lines: vec![format!("{} is a vault of format {}.\n", show(place), vault::VERSION), format!("Root  {state}")],
+        json: serde_json::json!({ "kind": "vault", "format": vault::VERSION, "root": root }),
+    })
+}

@@ -1,0 +1,51 @@
+//! The keys that `graphene keygen data` makes, and the spelling of keys and roots.
+
+use crate::error::{Error, Result, fail, reason};
+use crate::text::show;
+use pal_abi::launch::Secret;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use zeroize::Zeroizing;
+
+const LABEL: &str = "graphene-data-key-1:";
+const MAX_FILE: usize = 256;
+
+pub fn to_hex(bytes: &[u8; 32]) -> String {
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
+}
+
+pub fn from_hex(text: &[u8]) -> Option<[u8; 32]> {
+    let (mut bytes, digit) = ([0; 32], |digit: u8| char::from(digit).to_digit(16));
+    let pairs = Some(text.as_chunks().0).filter(|_| text.len() == 2 * bytes.len())?;
+    for (byte, &[high, low]) in bytes.iter_mut().zip(pairs) {
+        *byte = (digit(high)? << 4 | digit(low)?) as u8;
+    }
+    Some(bytes)
+}
+
+pub fn fill_randomly(bytes: &mut [u8]) {
+    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), bytes).expect("the kernel gives random bytes");
+}
+
+/// The text of a new key's file.
+pub fn generate() -> Zeroizing<String> {
+    let mut key = Secret([0; 32]);
+    fill_randomly(&mut key.0);
+    Zeroizing::new([LABEL, &Zeroizing::new(to_hex(&key.0)), "\n"].concat())
+}
+
+pub fn load(path: &Path) -> Result<Secret> {
+    let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_FILE));
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE as u64).read_to_end(&mut bytes));
+    read.map_err(|error| Error(format!("can't read the key {}: {}", show(path), reason(&error))))?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+    match text.strip_prefix(LABEL.as_bytes()).and_then(from_hex) {
+        Some(key) => Ok(Secret(key)),
+        None => fail!("{} isn't a data key; make one with `graphene keygen data -o FILE`", show(path)),
+    }
+}

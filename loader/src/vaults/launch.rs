@@ -1,0 +1,117 @@
+//! The encrypted mounts of one run.
+
+use super::folder::Folder;
+use super::{Pin, explain};
+use crate::error::{Error, Result, fail, reason};
+use crate::output::Output;
+use crate::policy::Policy;
+use crate::text::{excerpt, say, show};
+use crate::{key, paths};
+use pal_abi::launch::{MountKind, Report, VaultMount, VaultNews};
+use std::ffi::OsStr;
+use std::io::{ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// A hostile guest writes the reports.
+const MOST_MESSAGES: usize = 32;
+
+/// Splits a `--key NAME=FILE`.
+pub fn key_flag(word: &OsStr) -> Result<(String, PathBuf)> {
+    let Some(equals) = word.as_bytes().iter().position(|byte| *byte == b'=') else {
+        fail!("--key needs NAME=FILE, where NAME is the `key` of an encrypted mount");
+    };
+    let (name, file) = word.as_bytes().split_at(equals);
+    Ok((
+        String::from_utf8_lossy(name).into(),
+        paths::host(OsStr::from_bytes(&file[1..])).map_err(|error| error.at("--key"))?,
+    ))
+}
+
+struct Mounted {
+    /// It keeps other sandboxes out.
+    folder: Folder,
+    key_name: String,
+    /// Where its root is kept, if the run can change that.
+    root_file: Option<Output>,
+    root: Option<[u8; 32]>,
+}
+
+#[derive(Default)]
+pub struct Vaults {
+    mounted: Vec<Mounted>,
+    messages: usize,
+    has_failed: bool,
+}
+
+/// A file that doesn't exist yet pins nothing.
+fn read_root(file: &Path) -> Result<Option<[u8; 32]>> {
+    let mut text = Vec::new();
+    match std::fs::File::open(file).and_then(|file| file.take(256).read_to_end(&mut text)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => fail!("can't read the root in {}: {}", show(file), reason(&error)),
+        Ok(_) => match key::from_hex(text.trim_ascii()) {
+            None => {
+                fail!("{} doesn't hold a vault's root; restore it, or remove it to pin the present state", show(file))
+            }
+            root => Ok(root),
+        },
+    }
+}
+
+impl Vaults {
+    /// Also gives what the libOS is told. `keys` are those of `--key`.
+    pub fn prepare(policy: &Policy, keys: &[(String, PathBuf)]) -> Result<(Self, Vec<VaultMount>)> {
+        let (mut vaults, mut mounts) = (Self::default(), Vec::new());
+        for (path, node) in policy.tree.iter() {
+            let (Some(rule), Some(source)) = (&node.vault, &node.source) else { continue };
+            let (name, is_writable) = (&rule.key_name, matches!(node.kind, MountKind::Host { writable: true, .. }));
+            let Some((_, key_file)) = keys.iter().rfind(|(given, _)| given == name) else {
+                fail!(
+                    "{}: the encrypted mount {} needs its key; give it with --key {name}=FILE",
+                    node.origin,
+                    show(path)
+                );
+            };
+            let (key, folder) = (key::load(key_file)?, Folder::lock(&source.path, is_writable)?);
+            let (root, root_file) = match &rule.pin {
+                Some(Pin::File(file)) => (read_root(file)?, is_writable.then(|| Output::replacing(file)).transpose()?),
+                Some(Pin::Root(root)) => (Some(*root), None),
+                None => (None, None),
+            };
+            mounts.push(VaultMount { path: paths::to_bytes(path), key_name: name.clone(), key: Some(key), root });
+            vaults.mounted.push(Mounted { folder, key_name: name.clone(), root_file, root });
+        }
+        match keys.iter().find(|(name, _)| vaults.mounted.iter().all(|vault| vault.key_name != *name)) {
+            Some((name, _)) => {
+                fail!("--key: no encrypted mount has `key = \"{}\"`; correct the name", excerpt(&show(name)))
+            }
+            None => Ok((vaults, mounts)),
+        }
+    }
+
+    pub fn record(&mut self, report: &Report) {
+        let Report::Vault(index, news) = report else { return };
+        let Some(vault) = self.mounted.get_mut(*index as usize) else { return };
+        let outcome = match (news, &vault.root_file) {
+            (VaultNews::Root(root), Some(file)) if vault.root.replace(*root) != Some(*root) => {
+                file.write(format!("{}\n", key::to_hex(root)).as_bytes())
+            }
+            (VaultNews::Root(_), _) => Ok(()),
+            _ => Err(Error(explain(news, vault.folder.path(), &format!("the key `{}`", vault.key_name)))),
+        };
+        if let Err(Error(message)) = outcome {
+            // The program has had an error for a damaged file, and may get on without it.
+            self.has_failed |= !matches!(news, VaultNews::Damaged(Some(_)));
+            self.messages += 1;
+            if self.messages <= MOST_MESSAGES {
+                say(&message);
+            }
+        }
+    }
+
+    /// Whether a vault couldn't be opened or closed, which has been said.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+}

@@ -1,0 +1,54 @@
+//! Encrypted mounts, from outside the sandbox: keys, pinned roots and messages at a launch, and the commands' own access.
+
+pub mod copy;
+pub mod folder;
+mod launch;
+
+pub use launch::{Vaults, key_flag};
+
+use crate::key;
+use crate::text::show;
+use pal_abi::launch::VaultNews;
+use std::path::{Path, PathBuf};
+
+/// A mount with `type = "encrypted"`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub key_name: String,
+    pub pin: Option<Pin>,
+}
+
+/// What keeps the host from putting back an older copy of a vault.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pin {
+    Root([u8; 32]),
+    /// It holds the root, and is brought up to date by each run.
+    File(PathBuf),
+}
+
+/// The cause and the fix, for the vault in `folder`. `key` says which key was tried.
+fn explain(news: &VaultNews, folder: &Path, key: &str) -> String {
+    let vault = format!("the vault {}", show(folder));
+    match news {
+        VaultNews::Root(root) => format!("{vault} has the root {}", key::to_hex(root)),
+        VaultNews::NoKey => format!("{vault} needs {key}, which nothing has given"),
+        VaultNews::WrongKey => format!("{key} isn't the key of {vault}; give the one that it was made with"),
+        VaultNews::Missing => format!(
+            "there is no vault in {}, and none is made for a mount that is read-only or pinned; restore it, or correct the path",
+            show(folder)
+        ),
+        VaultNews::NewerFormat(version) => {
+            format!("{vault} has format {version}, and this Graphene reads up to {}; use a newer one", vault::VERSION)
+        }
+        VaultNews::OtherRoot(root) => format!(
+            "{vault} isn't in the state that is pinned, so it may have been rolled back; restore the newest copy, or to accept this one, {}",
+            root.map_or("remove the pin".into(), |root| format!("pin {}", key::to_hex(&root)))
+        ),
+        VaultNews::Damaged(None) => format!("{vault} is damaged, or has been tampered with; restore it from a backup"),
+        VaultNews::Damaged(Some(path)) => format!(
+            "{} in {vault} is damaged, or has been tampered with; restore the vault from a backup",
+            show(Path::new("/").join(crate::paths::from_bytes(path)))
+        ),
+        VaultNews::Failed(why) => format!("can't use {vault}: {}", show(why)),
+    }
+}

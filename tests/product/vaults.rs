@@ -1,0 +1,213 @@
+//! Encrypted mounts, and the commands for them. `libos/vault` tests crashes and tampering block by block.
+
+use crate::{python, shell};
+use harness::{Job, Mode, Scratch, Status};
+use std::fs;
+
+const FILE: &str = "vault/graphene.vault";
+const MODES: [Mode; 4] = [Mode::Rewrite, Mode::LinuxBasic, Mode::NoNamespaces, Mode::NoCopies];
+
+fn mount(scratch: &Scratch, keys: &str) {
+    let mount = format!(r#"{{ path = "/vault", host = "vault", type = "encrypted", key = "main", {keys} }}"#);
+    scratch.write("app.toml", format!("app.cwd = '/vault'\nfs.mounts = [{mount}]"));
+}
+
+fn new_vault() -> Scratch {
+    let scratch = Scratch::default();
+    fs::create_dir(scratch.path("vault")).unwrap();
+    tool(&scratch, "keygen data -o key").run().prints("");
+    mount(&scratch, "access = 'rw'");
+    scratch
+}
+
+fn tool(scratch: &Scratch, line: &str) -> Job {
+    scratch.tool().args(line.split(' '))
+}
+
+fn in_mode(scratch: &Scratch, mode: Mode) -> Job {
+    scratch.launcher(mode).args(["--manifest", "app.toml", "--key", "main=key"])
+}
+
+fn run(scratch: &Scratch, script: &str) -> harness::Outcome {
+    in_mode(scratch, Mode::Rewrite).args(shell(script)).run()
+}
+
+fn stored(scratch: &Scratch) -> Vec<u8> {
+    fs::read(scratch.path(FILE)).unwrap()
+}
+
+#[test]
+fn files_last_and_the_host_sees_none_of_them() {
+    for mode in MODES {
+        let scratch = new_vault();
+        let script = "mkdir -p telltale/b; cp /usr/bin/seq telltale/b; telltale/b/seq -f marker%g 30000 > list
+            ln list again; ln -s telltale link; mv telltale/b b; truncate -s 1T sparse; { echo one; env echo two; echo 3; } > log";
+        in_mode(&scratch, mode).args(shell(script)).run().prints("");
+        let script = "b/seq -f marker%g 30000 | cmp - again; cd link; pwd -P; cd ..; stat -c '%h %b' sparse; cat log";
+        in_mode(&scratch, mode).args(shell(script)).run().prints("/vault/telltale\n1 0\none\ntwo\n3");
+        assert!(
+            !stored(&scratch).windows(6).any(|text| [&b"marker"[..], b"tellta", b"\x7fELF\x02\x01"].contains(&text))
+        );
+    }
+}
+
+#[test]
+fn several_processes_write_one_database() {
+    let code = "import os, sqlite3
+def run(statement):
+    with sqlite3.connect('db', timeout=50) as db: return db.execute(statement).fetchall()
+run('create table t(n)')
+for child in [os.fork() or ([run(f'insert into t values({n})') for n in range(5)], os._exit(0)) for _ in range(3)]:
+    assert os.waitpid(child, 0)[1] == 0
+print(run('pragma integrity_check'), run('select sum(n) from t'))";
+    for mode in MODES {
+        in_mode(&new_vault(), mode).args(python(code)).run().prints("[('ok',)] [(30,)]");
+    }
+}
+
+#[test]
+fn a_file_without_a_name_lasts_until_its_last_process_closes_it() {
+    let script = "seq 30000 > file; sum=$(cksum < file); exec 3< file; mkfifo /tmp/go
+        (read < /tmp/go; test \"$(cksum <&3)\" = \"$sum\" && echo whole) & exec 3<&-; rm file; echo > /tmp/go; wait
+        for round in {1..12}; do dd if=/dev/zero of=big bs=4M count=1 status=none; rm big; done; echo done; read";
+    for mode in MODES {
+        let scratch = new_vault();
+        let mut run = in_mode(&scratch, mode).args(shell(script)).start();
+        run.expect("whole\ndone");
+        assert!(fs::metadata(scratch.path(FILE)).unwrap().len() < 28 << 20);
+        run.send("\n").finish().ends(Status::Exited(0));
+    }
+}
+
+#[test]
+fn a_shared_mapping_is_coherent_or_refused_by_name() {
+    let code = "import mmap, os
+file = os.open('file', os.O_RDWR | os.O_CREAT); os.write(file, b'.' * 9000); view = mmap.mmap(file, 0)
+if not os.fork():
+    view[0:1] = b'a'; mmap.mmap(os.open('file', os.O_RDWR), 0)[8999:] = b'c'; os.pwrite(file, b'b', 1); os.kill(os.getpid(), 9)
+os.wait(); print(view[:2], os.pread(file, 9, 8998))";
+    let scratch = new_vault();
+    in_mode(&scratch, Mode::LinuxBasic).args(python(code)).run().hints("shared mapping");
+    fs::remove_file(scratch.path(FILE)).unwrap();
+    in_mode(&scratch, Mode::Rewrite).args(python(code)).run().prints("b'ab' b'.c'");
+    run(&scratch, "tr -d . < file").prints("abc");
+}
+
+#[test]
+fn what_was_flushed_survives_a_kill() {
+    let scratch = new_vault();
+    let code = "import os
+log = os.open('log', os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+for n in range(10 ** 6): os.write(log, b'%d\\n' % n); os.fsync(log); n == 49 and print('fifty')";
+    in_mode(&scratch, Mode::Rewrite)
+        .args(python(code))
+        .start()
+        .expect("fifty")
+        .signal(libc::SIGKILL)
+        .finish()
+        .ends(Status::Killed(libc::SIGKILL));
+    run(&scratch, "head -50 log | cmp - <(seq 0 49)").prints("");
+}
+
+#[test]
+fn tampering_names_the_file() {
+    let scratch = new_vault();
+    run(&scratch, "echo fine > small; mkdir in; dd if=/dev/zero of=in/large bs=4M count=1 status=none").prints("");
+    let mut bytes = stored(&scratch);
+    let middle = bytes.len() - (1 << 20);
+    bytes[middle] ^= 1;
+    scratch.write(FILE, bytes);
+    let outcome = run(&scratch, "cat small; cat in/large > /dev/null");
+    assert!(outcome.stdout == "fine\n" && outcome.stderr.contains("Input/output error"), "{outcome}");
+    assert!(outcome.stderr.contains("graphene: /in/large in the vault"), "{outcome}");
+    tool(&scratch, "decrypt --key key vault plain").run().refuses(125, "/in/large in the vault");
+}
+
+#[test]
+fn a_wrong_or_missing_key_changes_nothing() {
+    let scratch = new_vault();
+    run(&scratch, "echo text > file").prints("");
+    tool(&scratch, "keygen data -o other").run().prints("");
+    let before = stored(&scratch);
+    for (flags, words) in [
+        ("--key main=other", "the key `main` isn't the key of the vault"),
+        ("", "--key main=FILE"),
+        ("--key main=key --key mian=key", "no encrypted mount has"),
+        ("--key main=app.toml", "isn't a data key"),
+        ("--key key", "NAME=FILE"),
+    ] {
+        crate::launch(&scratch, &format!("--manifest app.toml {flags} true")).run().refuses(125, words);
+    }
+    run(&scratch, "cat file").prints("text");
+    assert!(stored(&scratch) == before);
+}
+
+#[test]
+fn a_pin_catches_a_rollback_of_the_whole() {
+    let scratch = new_vault();
+    mount(&scratch, "access = 'rw', root_file = 'root'");
+    run(&scratch, "echo old > file").prints("");
+    let old = stored(&scratch);
+    run(&scratch, "echo new > file").prints("");
+    let (new, root) = (stored(&scratch), scratch.read("root"));
+    assert!(tool(&scratch, "inspect vault --key key").run().success().contains(root.trim()));
+    for pin in ["access = 'rw', root_file = 'root'".into(), format!("root = '{}'", root.trim())] {
+        mount(&scratch, &pin);
+        scratch.write(FILE, &old);
+        run(&scratch, "cat file").refuses(125, "rolled back");
+        fs::remove_file(scratch.path(FILE)).unwrap();
+        run(&scratch, "cat file").refuses(125, "there is no vault");
+        scratch.write(FILE, &new);
+        run(&scratch, "cat file").prints("new");
+    }
+    run(&scratch, "echo > file").hints("read-only");
+}
+
+#[test]
+fn a_second_sandbox_is_refused_unless_both_only_read() {
+    let scratch = new_vault();
+    for (access, is_refused) in [("access = 'rw'", true), ("access = 'ro'", false)] {
+        mount(&scratch, access);
+        let mut first = in_mode(&scratch, Mode::Rewrite).args(shell("echo up; read")).start();
+        first.expect("up");
+        if is_refused {
+            run(&scratch, "true").refuses(125, "is in use")
+        } else {
+            run(&scratch, "true").prints("")
+        }
+        first.send("\n").finish().ends(Status::Exited(0));
+    }
+}
+
+#[test]
+fn a_tree_comes_out_as_it_went_in_under_any_key() {
+    let scratch = new_vault();
+    let script = "mkdir -p in/a/empty; cd in; seq 99999 > a/list; ln a/list again; ln -s nowhere $'odd\\n\\xff'
+        truncate -s 9G sparse; echo end >> sparse; chmod 400 again; chmod 500 a; touch -d 2001-02-03 a";
+    scratch.native("bash").args(["-euc", script]).run().prints("");
+    let root = tool(&scratch, "encrypt --key key in vault").run().success().to_owned();
+    mount(&scratch, &format!("root = '{root}'"));
+    run(&scratch, "tail -qn1 again; tail -c4 sparse").prints("99999\nend");
+    tool(&scratch, "encrypt --key key in vault").run().refuses(125, "has a vault already");
+    tool(&scratch, "keygen data -o new").run().prints("");
+    assert_ne!(tool(&scratch, "rekey --key key --new-key new vault").run().success(), root);
+    tool(&scratch, "decrypt --key key vault out").run().refuses(125, "isn't the key");
+    tool(&scratch, "decrypt --key new vault out").run().prints("");
+    let list = |folder| {
+        let script = "cd $0; find -printf '%p %M %n %T@ %l\\n' -type f -printf '%s\\n' | sort; cksum again; du -k sparse; chmod 700 a";
+        scratch.native("bash").args(["-euc", script, folder]).run().success().to_owned()
+    };
+    assert_eq!(list("in"), list("out"));
+    tool(&scratch, "decrypt --key new vault out").run().refuses(125, "nothing is overwritten");
+}
+
+/// Made by the release that brought each version of the format. It must open in every later one.
+#[test]
+fn a_vault_of_each_format_opens() {
+    let (scratch, samples) = (new_vault(), harness::repository().join("tests/product/samples"));
+    let unpack = scratch.native("sh").args(["-c", r#"gzip -dc "$0/vault-1.gz" > $1 && cp "$0/vault-1.key" key"#]);
+    unpack.arg(samples).arg(FILE).run().prints("");
+    let script = "cat link; stat -c '%h %a %Y %s' folder/text sparse; seq 3000 | cmp - in-journal; echo more > new";
+    run(&scratch, script).prints("hello\n2 640 1000000000 6\n1 644 1000000000 1073741824");
+    run(&scratch, "cat new again").prints("more\nhello");
+}
