@@ -159,9 +159,13 @@ impl Enclave {
     }
 }
 
-/// What an unmeasured page holds doesn't matter.
+/// Pages that aren't measured are added as zeros, which ERESUME needs in parts of an SSA frame.
 fn add(driver: &dyn Driver, segment: &Segment, staging: &mut [u8]) -> Result<(), Errno> {
     let info = SecInfo::new(segment.flags);
+    if segment.content.is_none() {
+        let used = staging.len().min(segment.range.len());
+        staging[..used].fill(0);
+    }
     in_parts(segment.range, |rest| {
         let (done, len) = (rest.start - segment.range.start, rest.len().min(staging.len()));
         if let Some(content) = &segment.content {
