@@ -20,9 +20,9 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/linux/tests", 2),
     ("pal/sgx/calls", 1),
     ("pal/sgx/enclave", 116),
-    ("pal/sgx/liar", 9),
-    ("pal/sgx/untrusted", 66),
-    ("pal/sgx/victim", 4),
+    ("pal/sgx/liar", 10),
+    ("pal/sgx/untrusted", 69),
+    ("pal/sgx/victim", 13),
     ("support/freestanding", 5),
 ];
 

@@ -10,7 +10,9 @@ use sgx_signing::{Draft, HostSide, Key, Signed, Trust};
 /// How to sign and launch.
 #[derive(Clone, Copy, Default)]
 pub struct Trial {
-    /// The simulated processor.
+    /// Whether the real processor runs it.
+    pub hardware: bool,
+    /// If not, the simulated one.
     pub model: Model,
     /// The enclave's shape.
     pub enclave: Enclave,
@@ -45,7 +47,8 @@ pub fn sign_and_run(mut plan: Plan, trial: &Trial, on_report: &mut dyn FnMut(Rep
     let debug = trial.enclave.debug;
     let offer = Offer { trace: debug && plan.config.trace, stats: debug && plan.config.stats, ..Offer::default() };
     let signed = Signed::open(file.path()).map_err(|error| error.0)?;
-    crate::enclose(&mut plan, &signed, Backend::Simulator(trial.model), &offer).map_err(|error| error.0)?;
+    let backend = if trial.hardware { Backend::Hardware } else { Backend::Simulator(trial.model) };
+    crate::enclose(&mut plan, &signed, backend, &offer).map_err(|error| error.0)?;
     plan.libos = trial.untrusted.unwrap_or(plan.libos);
     linux_sandbox::run(plan, on_report).map_err(|error| error.to_string())
 }

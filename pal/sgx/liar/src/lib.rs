@@ -7,6 +7,7 @@
 
 extern crate alloc;
 
+mod driving;
 mod entries;
 mod forge;
 mod lies;

@@ -2,7 +2,7 @@
 
 use crate::Outcome::{Caught, Harmless};
 use crate::forge::{babble, data, fail, reply, request, serve_instead, succeed, tamper};
-use crate::{Form, Lie, entries, records};
+use crate::{Form, Lie, driving, entries, records};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use pal_abi::{Access, Address, Deadline, Error, Label, Metadata, PAGE_SIZE, Range, Readiness, launch};
 use sgx_calls::*;
@@ -86,6 +86,11 @@ lies! {
     Report "nobody listens", "machine::nothing", Harmless, |_, frame| fail(frame, Error::BrokenPipe);
     Order "signals from inside", "machine::orders", Harmless, order_faults;
     Exit "life goes on", "machine::nothing", Harmless, refuse_to_end;
+    Yield "entries out of turn", "processor::no_fault", Harmless, driving::enter_unasked;
+    Yield "junk in every register", "processor::state_is_kept", Harmless, driving::enter_with_junk;
+    Yield "a fault told twice", "processor::one_fault", Harmless, driving::repeat_a_fault;
+    Yield "a page withheld", "processor::no_fault", Harmless, driving::withhold_a_page;
+    Yield "a storm of signals", "processor::weathers_a_storm", Harmless, driving::start_a_storm;
     Entry "a thread's record inside", "machine::nothing", Caught("refused"), entries::put_hosting_inside;
     Entry "a frame inside", "machine::nothing", Caught("refused"), entries::put_frame_inside;
     Entry "a frame that wraps round", "machine::nothing", Caught("refused"), entries::put_frame_at_the_top;

@@ -1,8 +1,10 @@
 //! A launcher for tests: `run-enclave DIRECTORY MODEL CHECK [ARGUMENT]...`.
 //!
-//! `DIRECTORY` holds `data` and `fixed`, and `MODEL` is a value of `GRAPHENE_SGX_SIM`. A check of the conformance suite
-//! runs in a debug enclave, and any other with the liar as its host. The argument `exitless` turns that mode on. Each
-//! report is a line on standard error. Death by a signal gives 128 and its number, and a refusal 125.
+//! `DIRECTORY` holds `data` and `fixed`, and `MODEL` is `hardware` or a value of `GRAPHENE_SGX_SIM`.
+//!
+//! A check of the conformance suite runs in a debug enclave, and any other with the liar as its host. The argument
+//! `exitless` turns that mode on. Each report is a line on standard error. Death by a signal gives 128 and its number,
+//! and a refusal 125.
 
 use linux_sandbox::{Ending, MountSource, Plan};
 use pal_abi::launch::{Config, Mount, MountKind, Report};
@@ -53,7 +55,8 @@ fn main() -> ExitCode {
     let (network, limits, devices) = Default::default();
     let plan = Plan { config, sources, network, limits, devices, libos, trace: None, basic: false, enclave: None };
     let trial = Trial {
-        model: sgx_layout::Model::parse(model).expect("it is a model"),
+        hardware: model == "hardware",
+        model: sgx_layout::Model::parse(model.trim_start_matches("hardware")).expect("it is a model"),
         enclave: Enclave { size: 1 << 30, threads: 48, debug: is_conformance, exitless },
         trust: true,
         untrusted: (!is_conformance).then_some(LIAR),

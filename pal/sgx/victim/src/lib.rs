@@ -8,6 +8,7 @@
 extern crate alloc;
 
 mod machine;
+mod processor;
 mod sessions;
 mod streams;
 mod trusted;
@@ -20,6 +21,10 @@ use pal_conformance::support::{config, mount, stat};
 
 pub const CHECKS: &[Check] = pal_conformance::checks! {
     machine: [threads_run_once, only_real_faults, rights_are_taken, pages_keep_their_data, orders, nothing, secrets]
+    processor: [
+        state_is_kept, one_fault, no_fault, weathers_a_storm, instructions_are_emulated, memory_starts_as_zeros,
+        reservations_have_no_pages, touches_nothing, threads_run_out,
+    ]
     sessions: [to_a_child, from_a_child, handles, late_child, new_child]
     streams: [opens, closes, reads, reads_fail, reads_go_on, writes, lists, flushes, accepts, describes, asks, seeks]
     trusted: [opens, reads, reads_again, maps]

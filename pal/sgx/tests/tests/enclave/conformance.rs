@@ -36,6 +36,12 @@ fn without_edmm() {
 }
 
 #[test]
+#[ignore = "it needs a processor with SGX"]
+fn on_hardware() {
+    conforms("hardware", &[FEW]);
+}
+
+#[test]
 fn exitless() {
     assert!(conforms("edmm", &[FEW, "exitless"]) > 0);
 }

@@ -2,4 +2,5 @@
 
 mod conformance;
 mod hostile;
+mod machine;
 mod world;
