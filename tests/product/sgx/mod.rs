@@ -1,5 +1,6 @@
 //! Signing, and signed manifests on the simulator. The enclaves here hold a static shell and little else.
 
+mod calls;
 mod files;
 mod rules;
 mod signing;

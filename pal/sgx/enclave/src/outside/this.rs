@@ -2,8 +2,8 @@
 
 use super::attributes;
 use crate::hub;
-use crate::machine::memory;
 use crate::machine::thread::{self, Id};
+use crate::machine::{header, memory};
 use crate::object::{self, Object};
 use crate::wait::Waker;
 use alloc::sync::Arc;
@@ -35,8 +35,13 @@ impl Object for ThisProcess {
             Query::Identity => Ok(hub::identity()),
             Query::Residency(range, mut pages) => memory::residency(range, &mut pages).map(|()| 0),
             Query::FirstUsed(range) => Ok(memory::first_used(range) as u64),
-            Query::Usage(_) | Query::CpuTime | Query::CurrentCpu | Query::System(_) => {
-                attributes::query(Subject::ThisProcess, query)
+            Query::Usage(_) | Query::CpuTime | Query::CurrentCpu => attributes::query(Subject::ThisProcess, query),
+            // Programs size their heaps by this, and can have no more than the enclave holds.
+            Query::System(info) => {
+                attributes::query(Subject::ThisProcess, Query::System(&mut *info))?;
+                info.total_memory = info.total_memory.min(header().guest().len() as u64);
+                info.free_memory = info.free_memory.min(info.total_memory);
+                Ok(0)
             }
             _ => Err(Error::BadHandle),
         }
