@@ -54,6 +54,8 @@ fn version_1_keeps_its_encodings() {
     assert_eq!(encoded(Metadata::default()).len(), 19);
     assert_eq!(encoded(pal_abi::launch::Order::TerminalSignal(2)), [2, 2]);
     assert_eq!(encoded(pal_abi::launch::Report::Panicked("a".into())), [11, 1, b'a']);
+    let problem = pal_abi::launch::EnclaveProblem::Aborted("a".into());
+    assert_eq!(encoded(pal_abi::launch::Report::EnclaveProblem(problem)), [14, 2, 1, b'a']);
 }
 
 #[test]

@@ -4,12 +4,14 @@
 use crate::buffers::{Sinks, Sources};
 use crate::object::Object;
 use crate::shield;
-use pal_abi::launch::{MAX_MESSAGE, Order, Report};
+use pal_abi::launch::{MAX_MESSAGE, Order, Report, VaultNews};
 use pal_abi::{Error, Result, Transfer};
 
 /// HUP, INT, QUIT, KILL, USR1, USR2, TERM, CONT, STOP, TSTP, TTIN, TTOU and WINCH: a program expects these from outside
 /// at any time. The others claim that something happened inside, such as a fault, a timer's expiry or a child's end.
 const OPERATORS_SIGNALS: [u8; 13] = [1, 2, 3, 9, 10, 12, 15, 18, 19, 20, 21, 22, 28];
+
+const WITHHELD: &[u8] = b"(name withheld)";
 
 pub struct Launcher;
 
@@ -45,12 +47,18 @@ pub fn censor(report: &Report, debug: bool) -> Option<Report> {
             let place = text.lines().next().filter(|line| line.starts_with("panicked at "));
             Some(Report::Panicked(place.unwrap_or_default().into()))
         }
+        // Names in an encrypted mount are secret too.
+        Report::Vault(mount, VaultNews::Damaged(Some(_))) => {
+            Some(Report::Vault(*mount, VaultNews::Damaged(Some(WITHHELD.into()))))
+        }
         // These repeat the manifest, what the host itself answered, or what the exit status will say.
         Report::StartFailed { .. }
         | Report::ListenDenied(..)
         | Report::ConnectDenied(..)
         | Report::PrivateServer(..)
         | Report::SharingRefused
+        | Report::LimitReached(_)
+        | Report::Vault(..)
         | Report::Stopped(_)
         | Report::Killed(_)
         | Report::EnclaveProblem(_) => Some(report.clone()),
@@ -69,6 +77,8 @@ mod tests {
         for report in [denied, Report::Stats(Stats::default())] {
             assert_eq!((censor(&report, false), censor(&report, true)), (None, Some(report)));
         }
+        let damaged = |path| Report::Vault(0, VaultNews::Damaged(path));
+        assert_eq!(censor(&damaged(Some(b"secret".into())), false), Some(damaged(Some(WITHHELD.into()))));
         let panic = Report::Panicked("panicked at a.rs:1:2:\nsecret".into());
         assert_eq!(censor(&panic, false), Some(Report::Panicked("panicked at a.rs:1:2:".into())));
     }
