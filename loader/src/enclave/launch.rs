@@ -10,7 +10,7 @@ use crate::policy::{
     Grant, Node, Origin, Policy, Request, Shown, Tree, Variable, check_reachable, check_source, limits,
 };
 use crate::text::{excerpt, quote, say, show};
-use crate::{error, paths};
+use crate::{error, glibc, paths};
 use linux_sandbox::{Limits, Plan, Rule};
 use pal_abi::launch::MountKind;
 use sgx_layout::Model;
@@ -101,6 +101,9 @@ impl Launch {
         let folder = folder_of(self.signed.path()).map_err(|error| Error(error::reason(&error)).at(&name))?;
         let mut hosts: Vec<_> =
             self.signed.contents.hosts.iter().map(|host| Some(folder.join(host.as_ref()?))).collect();
+        for host in hosts.iter_mut().flatten().filter(|host| !host.exists()) {
+            *host = glibc::own_copy(host, caller).unwrap_or_else(|| host.clone());
+        }
         for Grant { guest, shown, origin, .. } in relocations {
             let index = mounts.iter().position(|mount| guest.as_deref() == Some(Path::new(&mount.path)));
             match (index.and_then(|index| hosts[index].as_mut()), shown) {

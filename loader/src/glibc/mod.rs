@@ -72,6 +72,13 @@ pub fn mount(tree: &mut Tree, program: Option<&Path>, caller: &Caller) -> Result
     Ok(())
 }
 
+/// The caller's own copy of a file of the patched glibc, which `path` names in somebody's cache.
+pub fn own_copy(path: &Path, caller: &Caller) -> Option<PathBuf> {
+    let name = [LOADER, LIBRARY].into_iter().find(|name| path.ends_with(name))?;
+    path.ancestors().find(|above| above.ends_with("graphene/glibc"))?;
+    Some(Installed::find(caller)?.file(name))
+}
+
 fn fix(release: Release) -> String {
     format!("install glibc-source {release} and run `graphene libc build`, or use --libc stock")
 }

@@ -164,3 +164,17 @@ fn the_hosts_file_is_written_anew_and_not_measured() {
     let launch = simulate(&scratch).args(["--relocate", "hosts:/etc/hosts"]);
     quietly(&launch).prints("127.0.0.1 localhost\n::1 localhost\n192.0.2.2 db");
 }
+
+#[test]
+fn the_patched_glibc_is_found_in_another_users_cache() {
+    let scratch = project_with("exec /data/hello", "{ host = '/lib64' }, { host = '/lib/x86_64-linux-gnu' }]");
+    scratch.write("app.toml", scratch.read("app.toml").replace("[fs]", "libc = 'patched'\n[fs]"));
+    scratch.compile("data/hello", "int main(void) { return 5; }", Link::DYNAMIC, &[]);
+    sign(&scratch, "app.toml");
+    let read = sgx_signing::Signed::open(&scratch.path("app.signed")).unwrap();
+    let (tree, mut contents) = (read.tree().unwrap(), read.contents);
+    let cached = contents.hosts.iter_mut().flatten().filter(|host| host.contains("graphene/glibc"));
+    assert_eq!(cached.map(|host| host.insert_str(0, "/absent")).count(), 2);
+    scratch.write("app.signed", contents.encode(&tree));
+    quietly(&simulate(&scratch)).ends(Status::Exited(5));
+}
