@@ -75,7 +75,10 @@ impl Turn<'_> {
         let (size, mut mapped, mut stored) = (self.vault.inode(inode)?.size, vec![0; STRIDE], vec![]);
         for offset in (0..size).step_by(STRIDE) {
             stored.clear();
-            let len = self.vault.read(inode, offset, STRIDE, &mut |piece| Ok(stored.extend_from_slice(piece)))?;
+            let len = self.vault.read(inode, offset, STRIDE, &mut |piece| {
+                stored.extend_from_slice(piece);
+                Ok(())
+            })?;
             read_at(self.ledger.file(), start_of(place) + offset, &mut mapped[..len])?;
             let differs = |at: &usize| mapped[*at..len.min(at + BLOCK)] != stored[*at..len.min(at + BLOCK)];
             let mut blocks = (0..len).step_by(BLOCK);
@@ -83,7 +86,10 @@ impl Turn<'_> {
                 let mut changed = &mapped[first..blocks.find(|at| !differs(at)).unwrap_or(len)];
                 let end = offset + (first + changed.len()) as u64;
                 while !changed.is_empty() {
-                    let mut supply = |at, part: &mut [u8]| Ok(part.copy_from_slice(&changed[at..][..part.len()]));
+                    let mut supply = |at, part: &mut [u8]| {
+                        part.copy_from_slice(&changed[at..][..part.len()]);
+                        Ok(())
+                    };
                     changed =
                         &changed[self.vault.write(inode, end - changed.len() as u64, changed.len(), &mut supply)?..];
                 }

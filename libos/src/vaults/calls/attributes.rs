@@ -120,7 +120,8 @@ pub fn change(handle: &Handle, change: &Change<'_>) -> Result<u64> {
             let to = files::find(to).ok().filter(|to| to.file.vault == file.vault).ok_or(Error::CrossMount)?;
             changeable(file)?.turn(|turn| {
                 let gone = turn.vault.rename((inode, &name), (to.file.inode, &new_name), existing)?;
-                Ok(turn.free_unless_open(gone))
+                turn.free_unless_open(gone);
+                Ok(())
             })
         }
         Change::Permissions(permissions) => {
@@ -134,7 +135,10 @@ pub fn change(handle: &Handle, change: &Change<'_>) -> Result<u64> {
         Change::RemoveXattr(name) => {
             changeable(file)?.turn(|turn| turn.vault.set_xattr(inode, &name, None, Existing::Require))
         }
-        Change::Mode(mode) => Ok(open.state.lock().mode = mode),
+        Change::Mode(mode) => {
+            open.state.lock().mode = mode;
+            Ok(())
+        }
         Change::Cursor(whence, offset) => return super::transfer::seek(&open, whence, offset),
         Change::Seals(_) => Err(Error::Invalid),
         _ => Err(Error::Unsupported),

@@ -116,7 +116,10 @@ impl<D: Disk> Work<'_, D> {
         match extents(self.store, inode, range.start..range.start + 1)?.first() {
             Some(extent) if extent.start < range.start || extent.end() > range.end => {
                 let part = range.start..range.end.min(extent.end());
-                self.overwrite(buffers, inode, part, &mut |_, bytes| Ok(bytes.fill(0)))
+                self.overwrite(buffers, inode, part, &mut |_, bytes| {
+                    bytes.fill(0);
+                    Ok(())
+                })
             }
             _ => self.inode(inode),
         }

@@ -11,11 +11,19 @@ pub type Contents = BTreeMap<Vec<u8>, Vec<u8>>;
 
 pub fn read(vault: &mut Vault<Memory>, inode: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    vault.read(inode, 0, usize::MAX, &mut |piece| Ok(bytes.extend_from_slice(piece))).map(|_| bytes)
+    vault
+        .read(inode, 0, usize::MAX, &mut |piece| {
+            bytes.extend_from_slice(piece);
+            Ok(())
+        })
+        .map(|_| bytes)
 }
 
 pub fn write(vault: &mut Vault<Memory>, inode: u64, offset: usize, bytes: &[u8]) -> Result<usize> {
-    vault.write(inode, offset as u64, bytes.len(), &mut |at, part| Ok(part.copy_from_slice(&bytes[at..][..part.len()])))
+    vault.write(inode, offset as u64, bytes.len(), &mut |at, part| {
+        part.copy_from_slice(&bytes[at..][..part.len()]);
+        Ok(())
+    })
 }
 
 pub fn contents(vault: &mut Vault<Memory>) -> Result<Contents> {

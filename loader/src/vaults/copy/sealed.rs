@@ -55,7 +55,12 @@ impl Source for Open<'_> {
         loop {
             bytes.clear();
             let read = self.vault.seek(inode, offset, true).and_then(|start| {
-                self.vault.read(inode, start, STRIDE, &mut |piece| Ok(bytes.extend_from_slice(piece))).map(|_| start)
+                self.vault
+                    .read(inode, start, STRIDE, &mut |piece| {
+                        bytes.extend_from_slice(piece);
+                        Ok(())
+                    })
+                    .map(|_| start)
             });
             match read {
                 Err(vault::Error::Plain(pal_abi::Error::NothingThere)) => return Ok(()),
@@ -92,7 +97,10 @@ impl Destination for Open<'_> {
         }
         let mut write = |mut offset: u64, mut bytes: &[u8]| {
             while !bytes.is_empty() {
-                let mut supply = |at, part: &mut [u8]| Ok(part.copy_from_slice(&bytes[at..][..part.len()]));
+                let mut supply = |at, part: &mut [u8]| {
+                    part.copy_from_slice(&bytes[at..][..part.len()]);
+                    Ok(())
+                };
                 let len = self.vault.write(inode, offset, bytes.len(), &mut supply).map_err(&blame)?;
                 (offset, bytes) = (offset + len as u64, &bytes[len..]);
             }
