@@ -5,8 +5,8 @@ use crate::errno::{Errno, Result};
 use crate::fs::{self, FsContext};
 use crate::signal::{Actions, SignalSet};
 use crate::snapshot::{Saver, stream};
-use crate::task::{self, Credentials, FIRST_PID, Limit, Limits, Process, Task, Thread, world};
-use crate::{cpu, exec, host, io, syscall, vaults};
+use crate::task::{self, Credentials, FIRST_PID, Limit, Limits, Pid, Process, Task, Thread, world};
+use crate::{checkpoint, cpu, exec, host, io, syscall, vaults};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use libos_protocol::{INIT, Profile};
@@ -24,13 +24,17 @@ pub enum Role {
     Program,
     /// A process that has left another sandbox, and is this one's first.
     Worker,
+    /// What `graphene exec` starts.
+    Visitor,
+    /// A process of a checkpoint.
+    Resumed,
 }
 
 impl Role {
     pub fn begin(self) -> Result<Saver> {
         let mut snapshot = Saver::default();
         snapshot.put(&self)?;
-        if matches!(self, Self::Child | Self::Program) {
+        if matches!(self, Self::Child | Self::Program | Self::Visitor) {
             vaults::save(&mut snapshot)?;
         }
         Ok(snapshot)
@@ -71,12 +75,27 @@ fn take_role(creator: Handle) -> Result<Task> {
             coordination::leader::serve(input).and(Err(Errno::EIO))
         }
         Role::Worker => crate::split::restore_worker(input, &creator),
+        Role::Visitor => vaults::restore(&mut input).and_then(|()| exec::visit::arrive(input)),
+        Role::Resumed => checkpoint::arrive(input),
         role => vaults::restore(&mut input).and_then(|()| task::restore_task(role, input, creator)),
     }
 }
 
+/// A process as the config describes it, with no program and no descriptors yet.
+pub fn configured_task(pid: Pid, context: Arc<FsContext>) -> Task {
+    let config = host::config();
+    let limits = Limits::new(config.limits.map(|(soft, hard)| Limit { soft, hard }));
+    let actions = Arc::new(Actions::ignoring(SignalSet(config.ignored_signals)));
+    let process = Arc::new(Process::new(pid, INIT, Arc::default(), limits, actions));
+    let credentials = Arc::new(Credentials::new(config.uid, config.gid, config.groups.clone()));
+    Task::new(process, Thread::new(pid, credentials, SignalSet(config.blocked_signals)), Arc::default(), context)
+}
+
 fn first_task() -> core::result::Result<Task, Report> {
     let config = host::config();
+    if let Some(resumption) = config.resumption {
+        return Ok(checkpoint::resume(resumption));
+    }
     let bad_directory = |error: Errno| Report::StartFailed {
         problem: StartProblem::BadDirectory(error.describe().into()),
         path: config.directory.clone(),
@@ -84,15 +103,10 @@ fn first_task() -> core::result::Result<Task, Report> {
     vaults::open_all()?;
     let context = FsContext::new(config).map_err(bad_directory)?;
     let together = host::keep_together();
-    let limits = Limits::new(config.limits.map(|(soft, hard)| Limit { soft, hard }));
-    let actions = Arc::new(Actions::ignoring(SignalSet(config.ignored_signals)));
-    let process = Arc::new(Process::new(FIRST_PID, INIT, Arc::default(), limits, actions));
-    let credentials = Arc::new(Credentials::new(config.uid, config.gid, config.groups.clone()));
-    let thread = Thread::new(FIRST_PID, credentials, SignalSet(config.blocked_signals));
     let mut member = Member::first(FIRST_PID, Profile::default(), host::now(Clock::Monotonic));
     member.set_platform(crate::ipc::platform());
     Membership::alone(member).take_up();
-    let mut task = Task::new(process, thread, Arc::default(), Arc::new(context));
+    let mut task = configured_task(FIRST_PID, Arc::new(context));
     task.publish();
     io::open_standard_streams(&task);
     drop(together);
@@ -100,7 +114,7 @@ fn first_task() -> core::result::Result<Task, Report> {
         Err(error) if !config.directory_is_optional => return Err(bad_directory(error)),
         _ => {}
     }
-    exec::first_program(&task)?.start(&mut task);
+    exec::find_program(&task, &config.program, &config.arguments)?.start(&mut task);
     crate::time::rearm();
     Ok(task)
 }

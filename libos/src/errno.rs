@@ -52,6 +52,11 @@ impl Errno {
         self.0 as u32
     }
 
+    /// The reason to restart a call that has this number.
+    pub fn restart_of(number: u16) -> Option<Self> {
+        [Self::RESTART, Self::RESTART_ALWAYS, Self::RESTART_UNHANDLED].into_iter().find(|it| it.0 == number.into())
+    }
+
     pub fn is_restart(self) -> bool {
         self.0 >= Self::RESTART.0
     }
@@ -69,6 +74,11 @@ impl Errno {
             Self::EACCES => "permission denied",
             Self::ELOOP => "too many symbolic links",
             Self::ENAMETOOLONG => "the name is too long",
+            Self::EROFS => "the mount is read-only",
+            Self::ENOMEM => "there is too little memory",
+            Self::ENOSPC => "there is no space left",
+            Self::EMFILE => "too many files are open",
+            Self::EPIPE => "the output has closed",
             _ => self.name(),
         }
     }

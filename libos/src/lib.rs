@@ -8,8 +8,10 @@
 extern crate alloc;
 
 mod boot;
+mod checkpoint;
 mod coordination;
 mod cpu;
+mod errand;
 mod errno;
 mod exec;
 mod file;
@@ -31,6 +33,7 @@ mod syscall;
 mod system;
 mod task;
 mod time;
+mod unique;
 mod vaults;
 
 pub use boot::boot;

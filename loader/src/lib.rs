@@ -4,6 +4,7 @@
 
 #[allow(unsafe_code, reason = "reads and sets process state that the standard library doesn't reach")]
 mod caller;
+mod checkpoint;
 pub mod commands;
 mod control;
 mod enclave;

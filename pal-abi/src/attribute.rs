@@ -30,6 +30,10 @@ pub enum Query<'a> {
     Unsent,
     /// Gives the number of bytes that a pipe holds when full.
     Capacity,
+    /// What a stream holds that no other question shows, leaving out this many: up to [`Holding::AT_ONCE`] of them, as a
+    /// sequence in postcard's encoding. Gives its length. Needs
+    /// [`Capabilities::TRUSTED_LAUNCHER`](crate::Capabilities::TRUSTED_LAUNCHER), as [`Change::PeekFrom`] does.
+    Holdings(u32, SliceMut<'a, u8>),
     /// Gives the [`Seals`] of a file in memory.
     Seals,
     /// Replaces the lock with one that would be in its way, or sets its kind to [`LockKind::Unlocked`]. Gives the
@@ -97,6 +101,8 @@ pub enum Change<'a> {
     Cursor(Whence, i64),
     /// Make a pipe hold at least this many bytes. Gives its capacity.
     Capacity(u64),
+    /// Of a two-way pipe, for all its handles: make the next peek skip this many bytes, or every peek skip none.
+    PeekFrom(Option<u32>),
     /// Add seals to a file in memory.
     Seals(Seals),
     /// End a two-way pipe's reading ([`Readiness::READ`]), its writing ([`Readiness::WRITE`]), or both.
@@ -152,6 +158,42 @@ pub enum Change<'a> {
     Kill,
     /// Of another process: freeze (true) or thaw (false) it, without its help.
     Freeze(bool),
+}
+
+/// An answer to [`Query::Holdings`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Holding {
+    /// A counter's value, or the number of a timer's expiries that haven't been read.
+    Count(u64),
+    /// A member of a readiness set.
+    Member {
+        /// The low half of the value of the handle that was added, in the picoprocess that added it.
+        handle: u32,
+        /// Its [`Metadata::inode`].
+        inode: u64,
+        /// Empty once it has been reported with [`WatchFlags::ONCE`].
+        interest: Readiness,
+        /// As in [`Watch`].
+        flags: WatchFlags,
+        /// As in [`Watch`].
+        key: u64,
+    },
+    /// A lock of the open stream's, as opposed to a process's.
+    Lock(Lock),
+    /// A watch of a file watcher.
+    FileWatch {
+        /// What [`Change::WatchFile`] gave.
+        number: u32,
+        /// What it reports.
+        events: FileEvents,
+    },
+}
+
+impl Holding {
+    /// The most in one answer.
+    pub const AT_ONCE: usize = 1024;
+    /// Room for any answer.
+    pub const MAX_ENCODED: usize = 40 * Self::AT_ONCE;
 }
 
 /// The kind of a file. The numbers are POSIX's usual ones.
@@ -347,7 +389,8 @@ pub struct TimerSetting {
     pub first: u64,
     /// The time between later expiries; 0 for none.
     pub period: u64,
-    /// `first` is a reading of the timer's clock, not a span.
+    /// `first` is a reading of the timer's clock, not a span. That clock has no
+    /// [offset](crate::launch::Resumption::clock_offset).
     pub absolute: bool,
 }
 

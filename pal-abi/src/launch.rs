@@ -54,6 +54,21 @@ pub struct Config {
     pub first_pid: Option<u32>,
     /// The mounts of the host's that the guest sees decrypted.
     pub vaults: Vec<VaultMount>,
+    /// Whether a read of `/dev/graphene/checkpoint` is to send [`Report::Warm`].
+    pub offers_checkpoint: bool,
+    /// Present if the sandbox starts from a checkpoint, and not from `program`.
+    pub resumption: Option<Resumption>,
+}
+
+/// A checkpoint to start from. The first message from the launcher has its file attached.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Resumption {
+    /// Where in that file the body is.
+    pub start: u64,
+    /// The body's length.
+    pub len: u64,
+    /// What the PAL adds to the host's monotonic clock, so that the sandbox's goes on from where it was.
+    pub clock_offset: i64,
 }
 
 /// An encrypted mount.
@@ -210,6 +225,10 @@ pub enum Report {
     EnclaveStats(EnclaveStats),
     /// The policy refused this request on the device at this path.
     IoctlDenied(Vec<u8>, u32),
+    /// The program is initialised, and waits for a warm checkpoint to be taken.
+    Warm,
+    /// The checkpoint can't be restored, for this reason. No guest has run, and the picoprocess ends next.
+    RestoreFailed(String),
 }
 
 /// What went wrong with an enclave. The launcher knows the fix.
@@ -320,4 +339,52 @@ pub enum Order {
     GroupSignal(u8),
     /// The caller's terminal raised this signal: send it to the foreground process group.
     TerminalSignal(u8),
+    /// Send this signal to the process with this ID.
+    ProcessSignal(u32, u8),
+    /// Start a further program. The next message has a line and its three standard streams attached. The line carries
+    /// messages: first the arguments, and then each [`Visit`] back.
+    Visit,
+    /// Pause the sandbox, and write the body of a checkpoint. The next message has a line, on which [`Progress`] is
+    /// told, and the output attached. The sandbox goes on when the line closes.
+    Checkpoint(Checkpoint),
+}
+
+/// What becomes of an [`Order::Visit`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Visit {
+    /// It runs, with this process ID.
+    Started(u32),
+    /// As for [`Report::StartFailed`].
+    Failed(StartProblem, Vec<u8>),
+    /// It ended with this code.
+    Exited(u8),
+    /// It died of this signal.
+    Killed(u8),
+}
+
+/// How to take a checkpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// It is to be restored many times.
+    pub is_warm: bool,
+    /// A page of zeroed memory that isn't resident has never been written.
+    pub has_no_swap: bool,
+}
+
+/// What becomes of an [`Order::Checkpoint`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Progress {
+    /// No guest runs, and the body is about to come.
+    Paused,
+    /// All of the body has been written.
+    Saved {
+        /// The monotonic clock, when all had paused.
+        clock: u64,
+        /// The number of living processes.
+        processes: u32,
+        /// The number of their threads.
+        threads: u32,
+    },
+    /// It can't be done, for this reason. The sandbox goes on.
+    Refused(String),
 }

@@ -75,5 +75,8 @@ bitflags! {
         const PATCHABLE_CODE = 1 << 10;
         /// [`Host::sandbox_set_policy`](crate::Host::sandbox_set_policy).
         const SPLIT = 1 << 11;
+        /// Whoever runs the launcher may see and change all that the guest has, so the libOS obeys an order to take a
+        /// checkpoint or to start a further program. An enclave doesn't declare it.
+        const TRUSTED_LAUNCHER = 1 << 16;
     }
 }

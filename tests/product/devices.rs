@@ -149,6 +149,21 @@ print(os.read(device, 1))";
 }
 
 #[test]
+fn a_restored_sandbox_has_it_open_with_its_settings() {
+    let code = "device = os.open('/dev/ttyUSB0', os.O_RDWR); tty.setraw(device); print('open'); input(); print('back')
+print(os.read(device, 1))";
+    let bench = Bench::new("rw", IOCTLS);
+    let (scratch, cooked) = (&bench.scratch, termios::tcgetattr(&bench.master).unwrap());
+    let mut guest = bench.guest(Mode::Rewrite, &format!("--name {}", crate::named::unique_name(scratch)), code).start();
+    crate::checkpoints::save(scratch, guest.expect("open\n"));
+    termios::tcsetattr(&bench.master, OptionalActions::Now, &cooked).unwrap();
+    let mut guest = crate::checkpoints::restore(scratch, Mode::Rewrite, "saved --accept-policy").start();
+    guest.send("\n").expect("back\n");
+    bench.types("k");
+    guest.expect("b'k'\n").finish().success();
+}
+
+#[test]
 fn a_program_that_fails_is_told_what_to_allow() {
     let bench = Bench::new("ro", "[]");
     let stty = launch(&bench.scratch, "--manifest app.toml stty -F /dev/ttyUSB0").run();

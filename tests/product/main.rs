@@ -2,6 +2,7 @@
 
 mod audit;
 mod bad_input;
+mod checkpoints;
 mod command_line;
 mod deaths;
 mod devices;

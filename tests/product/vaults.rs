@@ -211,3 +211,15 @@ fn a_vault_of_each_format_opens() {
     run(&scratch, script).prints("hello\n2 640 1000000000 6\n1 644 1000000000 1073741824");
     run(&scratch, "cat new again").prints("more\nhello");
 }
+
+#[test]
+fn exec_sees_a_vault_and_a_checkpoint_is_refused() {
+    let scratch = new_vault();
+    let name = crate::named::unique_name(&scratch);
+    let script = shell("echo note > file; echo ready; read; cat file");
+    let mut sandbox = in_mode(&scratch, Mode::Rewrite).args(["--name", &name]).args(script).start();
+    sandbox.expect("ready\n");
+    tool(&scratch, &format!("exec {name} cat /vault/file")).run().prints("note");
+    tool(&scratch, &format!("checkpoint {name} -o saved")).run().refuses(125, "an encrypted mount");
+    sandbox.send("\n").finish().prints("ready\nnote");
+}

@@ -151,4 +151,4 @@ pub use errno::{Errno, Result};
 pub use frame::{MAX_FRAME, MAX_HANDLES, Malformed, Outbox, Packet};
 pub use leader::{Leader, LinkId, Output, TICK_NANOSECONDS};
 pub use member::{Birth, LeadersEnd, Member, WaitOptions, Which};
-pub use record::{Credentials, INIT, PID_MAX, Pid, Pin, Profile, Record, State, TerminalId};
+pub use record::{Credentials, INIT, PID_MAX, Pid, Pin, Profile, Record, State, TerminalId, total};

@@ -169,7 +169,7 @@ impl Record {
 }
 
 /// Adds up usage as Linux does for reaped children.
-pub(crate) fn total(a: Usage, b: Usage) -> Usage {
+pub fn total(a: Usage, b: Usage) -> Usage {
     Usage {
         user_time: a.user_time.saturating_add(b.user_time),
         system_time: a.system_time.saturating_add(b.system_time),

@@ -18,6 +18,13 @@ pub struct Batch {
     pub lap: u32,
 }
 
+impl Batch {
+    /// The batch of one thread's ID. Its lap doesn't matter, since no process will be born of it.
+    pub fn of(id: Pid) -> Self {
+        Self { start: id, end: id.saturating_add(1), lap: 0 }
+    }
+}
+
 /// What every member has a copy of, so that it outlives the leader.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Bulletin {
@@ -111,6 +118,8 @@ pub enum Up {
     WatchCell(CellId),
     /// After a `Rejoin`: a process uses an object in shared memory, which comes along.
     Offer(Pid, ObjectId),
+    /// The threads of a restored process have these IDs.
+    Claim(Vec<Pid>),
     /// A process has unmapped a removed object.
     Close(Pid, ObjectId),
     /// The holder of a lease has done something that its end wouldn't undo.

@@ -1,36 +1,47 @@
 //! What the doorbell may mean, and acting on the protocol's events.
 
 use super::{Membership, news, spares, with_member, with_membership};
+use crate::errand::{self, Errand};
 use crate::errno::{Errno, Result};
 use crate::signal::{self, Info, Signal};
 use crate::snapshot::Carried;
 use crate::sync::{Mutex, MutexGuard};
 use crate::task::{Pid, PidFd, Process, first_pid, remote};
-use crate::{fs, host, ipc, time};
+use crate::{checkpoint, fs, host, ipc, time};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use libos_protocol::{Call, Event, Target};
 use linux_raw_sys::general::SI_USER;
-use pal_abi::Readiness;
 use pal_abi::launch::Order;
+use pal_abi::{Capabilities, Readiness};
 
 /// Which part of the libOS a question is for.
 #[derive(Clone, Copy)]
 pub enum Topic {
     Proc,
     Task,
+    Pause,
 }
 
 /// The doorbell doesn't say who rang: the leader, a timer or the launcher. No lock may be held.
 pub fn answer_doorbell() {
     let _together = host::keep_together();
     with_membership(Membership::drain_to_end);
-    time::expire_timers();
-    if let Some(first) = Process::find(first_pid()) {
-        core::iter::from_fn(host::launcher::take_order).for_each(|order| obey(&first, order));
+    if !checkpoint::is_paused() {
+        time::expire_timers();
+        obey_launcher();
     }
     act_on_events();
+}
+
+fn obey_launcher() {
+    /// Some orders take two messages.
+    static READER: Mutex<()> = Mutex::new(());
+    if let Some(first) = Process::find(first_pid()) {
+        let _reader = READER.lock();
+        core::iter::from_fn(host::launcher::take_order).for_each(|order| obey(&first, order));
+    }
 }
 
 fn obey(first: &Process, order: Order) {
@@ -50,6 +61,18 @@ fn obey(first: &Process, order: Order) {
         Order::TerminalSignal(number) => with_member(|member| {
             member.notify(first.pid, Call::Raise(Target::Foreground(0), libos_protocol::Signal::plain(number)));
         }),
+        // An enclave's launcher is no more trusted than its host, and gets no answer to these.
+        _ if !host::has(Capabilities::TRUSTED_LAUNCHER) => {}
+        Order::ProcessSignal(pid, number) => {
+            if let Some(info) = from_outside(number) {
+                with_member(|member| member.notify(first.pid, Call::Raise(Target::Process(pid), info.to_wire())));
+            }
+        }
+        Order::Visit => host::launcher::take_handles().map(Errand::Visit).into_iter().for_each(errand::post),
+        Order::Checkpoint(request) => {
+            let errand = host::launcher::take_handles().map(|handles| Errand::Checkpoint(request, handles));
+            errand.into_iter().for_each(errand::post);
+        }
     }
 }
 
@@ -87,7 +110,15 @@ pub fn hand_over<T>(pid: Pid, to: Carried, save: impl Fn() -> Result<T>) -> Resu
     }
 }
 
+static EVENTS: AtomicU64 = AtomicU64::new(0);
+
+/// Counts the events that have been acted on, but for replies.
+pub fn events_so_far() -> u64 {
+    EVENTS.load(Relaxed)
+}
+
 fn act_on(event: Event) -> Option<()> {
+    EVENTS.fetch_add(!matches!(event, Event::Replied(_)) as u64, Relaxed);
     match event {
         Event::Replied(_) | Event::Ids => news().notify(Readiness::READ),
         Event::Signal { pid, thread, signal, sender } => {
@@ -122,6 +153,7 @@ fn answer(process: &Arc<Process>, thread: Pid, text: &[u8]) -> Result<Vec<u8>> {
     match text.split_first() {
         Some((&topic, question)) if topic == Topic::Proc as u8 => fs::proc::answer(process, thread, question),
         Some((&topic, question)) if topic == Topic::Task as u8 => remote::answer(process, thread, question),
+        Some((&topic, _)) if topic == Topic::Pause as u8 => checkpoint::ask_to_pause().map(|()| Vec::new()),
         _ => Err(Errno::EIO),
     }
 }

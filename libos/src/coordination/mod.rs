@@ -9,7 +9,7 @@ mod link;
 mod poller;
 mod spares;
 
-pub use events::{Topic, act_on_events, answer_doorbell, hand_over};
+pub use events::{Topic, act_on_events, answer_doorbell, events_so_far, hand_over};
 
 use crate::errno::{Errno, Result};
 use crate::host::{self, pal};
@@ -21,7 +21,7 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use libos_protocol::{Call, Event, FromReply, Record, Ticket};
 use once_cell::race::OnceBox;
-use pal_abi::{Deadline, Readiness, WaitItem};
+use pal_abi::{Deadline, Handle, Readiness, WaitItem};
 use spares::{FarEnd, Spares};
 
 pub type Member = libos_protocol::Member<Carried>;
@@ -131,6 +131,24 @@ pub fn wait_for<T>(task: &Task, deadline: Deadline, mut attempt: impl FnMut(&mut
             }
         }
     }
+}
+
+/// Waits for a stream whatever signals come, and hears the leader meanwhile: the doorbell may ring on a parked thread.
+pub fn await_readable(task: &Task, stream: &Handle, deadline: Deadline) -> Result<()> {
+    let wanted = pal().stream_get_event(stream, Readiness::READ)?;
+    task.uninterrupted(|| {
+        loop {
+            let (link, _) = with_membership(|own| own.stream.clone());
+            let news = link.as_ref().map(|link| pal().stream_get_event(link, Readiness::READ)).transpose()?;
+            let mut items: Vec<_> = [&wanted].into_iter().chain(&news).map(WaitItem::new).collect();
+            task.sleep_on(&mut items, deadline)?;
+            if !items[0].outcome.is_empty() {
+                return Ok(());
+            }
+            with_membership(Membership::drain);
+            act_on_events();
+        }
+    })
 }
 
 fn start_call(task: &Task, call: Call) -> Ticket {

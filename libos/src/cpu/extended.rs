@@ -58,11 +58,19 @@ impl ExtendedState {
         <[u16; 2]>::read_from_bytes(&self.bytes()[..4]).unwrap_or_default()
     }
 
-    fn present(&mut self) -> u64 {
+    /// Where this processor keeps a component after x87 and SSE.
+    pub(super) fn component(&mut self, number: u32) -> Option<&mut [u8]> {
+        #[allow(unused_unsafe, reason = "it is safe from Rust 1.94 on")]
+        // SAFETY: a processor with XSAVE has this leaf.
+        let leaf = unsafe { core::arch::x86_64::__cpuid_count(0xd, number) };
+        self.bytes().get_mut(leaf.ebx as usize..)?.get_mut(..leaf.eax as usize)
+    }
+
+    pub(super) fn present(&mut self) -> u64 {
         u64::read_from_bytes(&self.bytes()[PRESENT_COMPONENTS]).unwrap_or_default()
     }
 
-    fn set_present(&mut self, components: u64) {
+    pub(super) fn set_present(&mut self, components: u64) {
         self.bytes()[PRESENT_COMPONENTS].copy_from_slice(components.as_bytes());
     }
 }

@@ -4,6 +4,7 @@
 //! call, faults or is interrupted. So all of the libOS runs as ordinary code on its own stack, never inside an
 //! exception handler.
 
+mod checkpoint;
 mod extended;
 pub mod gate;
 mod switch;

@@ -5,8 +5,9 @@ mod first;
 mod load;
 mod script;
 mod stack;
+pub mod visit;
 
-pub use first::first_program;
+pub use first::find_program;
 pub use stack::Strings;
 
 use crate::errno::{Errno, Result};

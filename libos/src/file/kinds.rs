@@ -58,7 +58,7 @@ kinds! {
 }
 
 saved_by_serde!(Fd, OpenFlags, Owner);
-saved_fields!(File { knowledge, flags, owner, spare_description } skip { watching });
+saved_fields!(File { knowledge, serial, flags, owner, spare_description } skip { watching });
 saved_fields!(Descriptor { file, close_on_exec });
 
 impl Save for FdTable {

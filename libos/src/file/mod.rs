@@ -2,6 +2,7 @@
 
 mod kinds;
 mod nature;
+mod serial;
 pub mod size_limit;
 mod status;
 mod table;
@@ -146,6 +147,7 @@ pub trait FileOps: Any + Send + Sync {
 /// An open file description: what `dup` and `fork` share.
 pub struct File {
     knowledge: Knowledge,
+    serial: serial::Serial,
     flags: AtomicU32,
     pub owner: Mutex<Owner>,
     watching: watch::Watching,
@@ -171,6 +173,7 @@ impl File {
         let kept = flags - (F::O_CREAT | F::O_EXCL | F::O_NOCTTY | F::O_TRUNC | F::O_CLOEXEC);
         Arc::new(Self {
             knowledge,
+            serial: Default::default(),
             flags: AtomicU32::new(kept.bits()),
             owner: Mutex::default(),
             watching: Default::default(),
@@ -186,6 +189,12 @@ impl File {
     /// The file's own type, if it is `T`.
     pub fn downcast<T: FileOps>(&self) -> Option<&T> {
         (self.ops() as &dyn Any).downcast_ref()
+    }
+
+    /// Called before another picoprocess gets this file.
+    pub fn prepare_to_share(self: &Arc<Self>) -> Result<()> {
+        self.serial();
+        self.ops().prepare_to_share(self)
     }
 
     /// Whose locks in PID 1's table are this open file's.

@@ -9,6 +9,7 @@ use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::collections::btree_map::Entry;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use once_cell::race::OnceBox;
 use pal_abi::{Handle, Readiness, Uri};
@@ -70,6 +71,16 @@ impl File {
             Entry::Occupied(alias) => body(alias.get()),
             Entry::Vacant(place) => body(place.insert(host::open(&Uri::Same(stream))?)),
         }
+    }
+
+    pub fn has_joined_a_set(&self) -> bool {
+        self.watching.first_fd.load(Relaxed) != 0
+    }
+
+    /// Each descriptor that [`Self::with_stream_as`] was given, by the low half of its handle's value.
+    pub fn handles_in_sets(&self, stream: &Handle) -> Vec<(u32, Fd)> {
+        let first = (stream.value() as u32, Fd(self.watching.first_fd.load(Relaxed) as i32 - 1));
+        self.watching.aliases.lock().iter().map(|(fd, alias)| (alias.value() as u32, *fd)).chain([first]).collect()
     }
 
     /// Has `observer` notified, with no events, after each transfer or close.

@@ -7,7 +7,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use pal_abi::FileKind;
 
-const ENTRIES: &[(&str, super::dev::Make)] = &[("split", || Arc::new(crate::split::SplitFile))];
+const ENTRIES: &[(&str, super::dev::Make)] =
+    &[("checkpoint", || Arc::new(crate::checkpoint::WarmFile)), ("split", || Arc::new(crate::split::SplitFile))];
 
 pub(super) struct Directory;
 

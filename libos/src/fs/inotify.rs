@@ -14,14 +14,19 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use linux_raw_sys::ioctl::FIONREAD;
 use pal_abi::{
-    Capabilities, Change, Device, FileEvents, Handle, Metadata, Position, Query, Sink, Transfer, TransferFlags, Uri,
+    Capabilities, Change, Device, FileEvents, Handle, Holding, Metadata, Position, Query, Sink, Transfer,
+    TransferFlags, Uri,
 };
+
+const PATHS_BEFORE_PRUNING: usize = 1000;
 
 pub struct Inotify {
     pub(super) watcher: Handle,
     /// Files that the libOS makes up have no events, as in Linux's `/proc`. So that their watches get numbers and can
     /// be removed, the host watches an empty file for each, which is kept here with its watch's number.
     pub(super) stand_ins: Mutex<BTreeMap<(u64, u64), (Handle, u64)>>,
+    /// Where each watch was added, for a checkpoint.
+    pub(super) paths: Mutex<BTreeMap<u64, Vec<u8>>>,
 }
 
 impl Inotify {
@@ -29,11 +34,28 @@ impl Inotify {
         ensure!(host::has(Capabilities::FILE_WATCHES), ENOSYS);
         let watcher = host::open(&Uri::Device(Device::FileWatcher))?;
         host::change(&watcher, &Change::Mode(flags.stream_mode()))?;
-        Ok(File::new(Self { watcher, stand_ins: Mutex::default() }, flags, None))
+        Ok(File::new(Self { watcher, stand_ins: Mutex::default(), paths: Mutex::default() }, flags, None))
     }
 
     /// Gives the watch's number.
     pub fn watch(&self, task: &Task, target: &Target, events: FileEvents) -> Result<u64> {
+        let number = self.add_watch(task, target, events)?;
+        let mut paths = self.paths.lock();
+        paths.extend(target.location().map(|location| (number, location.last_path().into())));
+        // A watch ends with its file, and only the host knows of that.
+        if paths.len() > PATHS_BEFORE_PRUNING
+            && paths.len().is_power_of_two()
+            && let Ok(held) = host::holdings(&self.watcher)
+        {
+            let path = |holding| {
+                if let Holding::FileWatch { number, .. } = holding { paths.remove_entry(&number.into()) } else { None }
+            };
+            *paths = held.into_iter().filter_map(path).collect();
+        }
+        Ok(number)
+    }
+
+    fn add_watch(&self, task: &Task, target: &Target, events: FileEvents) -> Result<u64> {
         let file = target.metadata(task)?;
         permission::check(&task.credentials, &file, Want::READ)?;
         let watch = |stream: &Handle| host::change(&self.watcher, &Change::WatchFile(stream, events));
@@ -53,6 +75,7 @@ impl Inotify {
     pub fn unwatch(&self, number: i32) -> Result<()> {
         let mut stand_ins = self.stand_ins.lock();
         host::change(&self.watcher, &Change::UnwatchFile(number)).map_err(|_| Errno::EINVAL)?;
+        self.paths.lock().remove(&(number as u64));
         stand_ins.retain(|_, (_, watch)| *watch != number as u64);
         Ok(())
     }

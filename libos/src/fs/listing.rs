@@ -15,6 +15,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use pal_abi::{EntryHeader, Flush, Handle, Metadata, Sink, Transfer, TransferFlags, Whence};
 use zerocopy::{FromBytes, IntoBytes};
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct Entry {
     pub name: Vec<u8>,
     pub inode: u64,

@@ -229,6 +229,10 @@ impl Location {
         path.unwrap_or_else(|_| [self.last_path(), b" (deleted)"].concat())
     }
 
+    pub fn is_nowhere(&self) -> bool {
+        self.known_mount().is_some_and(|mount| mount.id == NOWHERE.id)
+    }
+
     /// A file that was never in the tree, and is described as if it had been at `label`.
     pub(super) fn nowhere(label: Vec<u8>, node: HostNode) -> Self {
         Self::loose(label, Some(&NOWHERE), node)

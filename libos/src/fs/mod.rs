@@ -6,6 +6,7 @@
 
 mod attributes;
 mod cache;
+pub mod checkpoint;
 mod context;
 mod cursor;
 mod denial;

@@ -14,12 +14,12 @@ use alloc::vec::Vec;
 use pal_abi::{FileKind, Handle, Metadata};
 use serde::{Deserialize, Serialize};
 
-saved_by_serde!(MemoryDevice);
+saved_by_serde!(MemoryDevice, super::listing::Entry);
 saved_fields!(PathOnly {});
 saved_fields!(HostFile { opening, cursor } skip { was_written });
-saved_fields!(Listing { stream, next } skip { entries });
+saved_fields!(Listing { stream, entries, next });
 saved_fields!(Text { offset } skip { contents });
-saved_fields!(Inotify { watcher, stand_ins });
+saved_fields!(Inotify { watcher, stand_ins, paths });
 
 /// What comes after a location's path.
 #[derive(Serialize, Deserialize)]

@@ -14,10 +14,30 @@ fn stream() -> &'static Handle {
 
 /// Tells the launcher something. Without a launcher there is nobody to tell, so failure is silent.
 pub fn report(report: &Report) {
-    if let Some(message) = postcard::to_allocvec(report).ok().filter(|message| message.len() <= MAX_MESSAGE) {
+    send(stream(), report);
+}
+
+/// The same on a *line*: a message stream to one of the commands.
+pub fn send(line: &Handle, message: &impl serde::Serialize) {
+    if let Some(message) = postcard::to_allocvec(message).ok().filter(|message| message.len() <= MAX_MESSAGE) {
         let how = Transfer::next(TransferFlags::empty());
-        let _ = pal().stream_write(stream(), &how, [message.as_slice().into()].as_slice().into());
+        let _ = pal().stream_write(line, &how, [message.as_slice().into()].as_slice().into());
     }
+}
+
+/// Waits for a message on a line.
+pub fn receive<T: serde::de::DeserializeOwned>(line: &Handle) -> Option<T> {
+    let read =
+        |flags, buffer: &mut [u8]| pal().stream_read(line, &Transfer::next(flags), [buffer.into()][..].into()).ok();
+    let mut message = alloc::vec![0; read(TransferFlags::PEEK | TransferFlags::WHOLE_LENGTH, &mut [])?];
+    read(TransferFlags::empty(), &mut message).and_then(|_| postcard::from_bytes(&message).ok())
+}
+
+/// Waits for the launcher's next message, which is to bring `N` handles.
+pub fn take_handles<const N: usize>() -> Option<[Handle; N]> {
+    let (how, mut handles) = (Transfer::next(TransferFlags::empty()), [Handle::NONE; N]);
+    let got = pal().rpc_recv_handle(stream(), &how, [[0].as_mut_slice().into()][..].into(), (&mut handles[..]).into());
+    got.is_ok_and(|got| got.handles == N).then_some(handles)
 }
 
 /// News that is worth telling only once.

@@ -13,13 +13,14 @@ pub use calls::pal;
 pub use raw::*;
 pub use window::Window;
 
-use crate::errno::Result;
+use crate::errno::{Errno, Result};
 use crate::time::MILLISECOND;
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use once_cell::race::OnceBox;
 use pal_abi::launch::Config;
-use pal_abi::{Capabilities, Change, Clock, Deadline, Handle, Query, Uri, Wait, WaitItem};
+use pal_abi::{Capabilities, Change, Clock, Deadline, Handle, Holding, Query, Transfer, Uri, Wait, WaitItem};
 
 /// What the launcher asked for. It is the same in every picoprocess.
 pub fn config() -> &'static Config {
@@ -69,6 +70,25 @@ pub fn query(object: &Handle, query: Query<'_>) -> Result<u64> {
 
 pub fn change(object: &Handle, change: &Change<'_>) -> Result<u64> {
     Ok(pal().stream_attr_set_by_handle(object, change)?)
+}
+
+/// Reads a file, and gives fewer bytes than asked only at its end.
+pub fn read_at(file: &Handle, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    Ok(pal().stream_read(file, &Transfer::at(offset), [buffer.into()][..].into())?)
+}
+
+/// All that [`Query::Holdings`] gives.
+pub fn holdings(stream: &Handle) -> Result<Vec<Holding>> {
+    let (mut all, mut buffer) = (Vec::new(), alloc::vec![0; Holding::MAX_ENCODED]);
+    loop {
+        let len = query(stream, Query::Holdings(all.len() as u32, buffer.as_mut_slice().into()))? as usize;
+        let some: Vec<Holding> =
+            buffer.get(..len).and_then(|bytes| postcard::from_bytes(bytes).ok()).ok_or(Errno::EIO)?;
+        all.extend(&some);
+        if some.len() < Holding::AT_ONCE {
+            return Ok(all);
+        }
+    }
 }
 
 /// Sleeps for a millisecond, whatever happens.

@@ -24,9 +24,10 @@ const COUNT: usize = 1;
 const WRITES: usize = 2;
 const IS_SEMAPHORE: usize = 3;
 
-pub struct Counter(Keeper);
+/// With whether a read takes only 1.
+pub struct Counter(Keeper, bool);
 
-saved_fields!(Counter { 0 });
+saved_fields!(Counter { 0, 1 });
 
 impl Counter {
     pub fn open(initial: u64, is_semaphore: bool, flags: OpenFlags) -> Result<Arc<File>> {
@@ -41,7 +42,15 @@ impl Counter {
         } else {
             Keeper::Cell(flags.new_cell([initial, 0, is_semaphore.into()]))
         };
-        Ok(File::new(Self(keeper), flags | OpenFlags::O_RDWR, None))
+        Ok(File::new(Self(keeper, is_semaphore), flags | OpenFlags::O_RDWR, None))
+    }
+
+    pub fn to_stored(&self, task: &Task) -> Result<stored::OpenKind> {
+        let count = match &self.0 {
+            Keeper::Host(stream) => super::keeper::count_of(stream)?,
+            Keeper::Cell(cell) => cell.get(task)?[COUNT],
+        };
+        Ok(stored::OpenKind::Counter { count, is_semaphore: self.1 })
     }
 }
 

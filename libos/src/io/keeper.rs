@@ -39,6 +39,12 @@ impl Keeper {
     }
 }
 
+/// What a read of a counter or a timer of the host's could take.
+pub fn count_of(stream: &Handle) -> Result<u64> {
+    let count = |holding| if let pal_abi::Holding::Count(count) = holding { Some(count) } else { None };
+    host::holdings(stream)?.into_iter().find_map(count).ok_or(crate::errno::Errno::EIO)
+}
+
 impl Save for Keeper {
     fn save(&self, out: &mut Saver) -> Result<()> {
         self.cell().cloned().save(out)?;

@@ -2,6 +2,7 @@
 //! for it, locking it, copying from it and closing it. docs/io.md has the design.
 
 pub mod aio;
+pub mod checkpoint;
 mod close;
 pub mod copy;
 pub mod counter;
@@ -19,7 +20,7 @@ mod waiter;
 pub use close::{close, close_all, close_on_exec, release};
 pub use pipe::fifo;
 pub use poll::wait_until_ready;
-pub use stream::{Stream, adopt_stream, open_standard_streams, reopen, settle_terminal};
+pub use stream::{Stream, adopt_stream, open_standard_streams, reopen, settle_terminal, standard_stream_ids};
 pub use waiter::Few;
 
 use crate::errno::{Errno, Result};

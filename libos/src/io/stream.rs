@@ -9,6 +9,7 @@ use crate::host::{self, pal};
 use crate::net::{self, SocketFile};
 use crate::signal::Signal;
 use crate::snapshot::{saved_by_serde, saved_fields};
+use crate::sync::Mutex;
 use crate::task::Task;
 use alloc::format;
 use alloc::sync::Arc;
@@ -185,12 +186,29 @@ impl FileOps for Stream {
     }
 }
 
+static STANDARD_IDS: Mutex<[Option<(u64, u64)>; 3]> = Mutex::new([None; 3]);
+
+/// In the first picoprocess: the device and inode of each of the caller's streams.
+pub fn standard_stream_ids() -> [Option<(u64, u64)>; 3] {
+    *STANDARD_IDS.lock()
+}
+
 /// Makes an open file of a stream that comes from outside the sandbox.
 pub fn adopt_stream(task: &Task, handle: Handle) -> Result<Arc<File>> {
+    host_metadata(&handle).and_then(|metadata| adopt_as(task, handle, metadata.kind))
+}
+
+fn open_standard_stream(task: &Task, number: u8) -> Result<Arc<File>> {
+    let handle = host::open(&Uri::Device(Device::Standard(number.into())))?;
+    let Metadata { kind, device, inode, .. } = host_metadata(&handle)?;
+    STANDARD_IDS.lock()[usize::from(number)] = Some((device, inode));
+    adopt_as(task, handle, kind).inspect(|file| file.mark_standard(number))
+}
+
+fn adopt_as(task: &Task, handle: Handle, kind: FileKind) -> Result<Arc<File>> {
     let (mut access, mut mode) = (Access::Locate, StreamMode::empty());
     host::query(&handle, Query::Mode(&mut access, &mut mode))?;
     let flags = OpenFlags::from(access) | OpenFlags::from(mode);
-    let kind = host_metadata(&handle)?.kind;
     if kind == FileKind::Socket {
         return SocketFile::open(task, net::adopt(handle), mode.contains(StreamMode::NONBLOCKING));
     }
@@ -203,9 +221,8 @@ pub fn adopt_stream(task: &Task, handle: Handle) -> Result<Arc<File>> {
 /// Gives the first process the caller's descriptors 0, 1 and 2. One that the caller had closed stays closed.
 pub fn open_standard_streams(task: &Task) {
     for number in 0..3 {
-        let handle = host::open(&Uri::Device(Device::Standard(number)));
-        if let Ok(file) = handle.and_then(|handle| adopt_stream(task, handle)) {
-            let _ = task.files.replace(Fd(number as i32), Descriptor { file, close_on_exec: false });
+        if let Ok(file) = open_standard_stream(task, number) {
+            let _ = task.files.replace(Fd(number.into()), Descriptor { file, close_on_exec: false });
         }
     }
     settle_terminal(task);

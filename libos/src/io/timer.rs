@@ -55,6 +55,45 @@ impl Timer {
         Ok(File::new(Self { keeper, clock }, flags | OpenFlags::O_RDWR, None))
     }
 
+    pub fn to_stored(&self, task: &Task) -> Result<stored::OpenKind> {
+        let (expiry, period) = match &self.keeper {
+            Keeper::Cell(cell) => cell.get(task).map(|value| (value[EXPIRY], value[PERIOD]))?,
+            Keeper::Host(stream) => self.first_unread(task, stream)?,
+        };
+        Ok(stored::OpenKind::Timer { is_on_calendar: self.clock == Clock::Calendar, expiry, period })
+    }
+
+    /// The first expiry of the host's timer that hasn't been read, and the period.
+    fn first_unread(&self, task: &Task, stream: &Handle) -> Result<(u64, u64)> {
+        // Asking for the setting brings the count up to date, and the host counts at most one more by itself.
+        let (TimerSetting { first, period, .. }, now) = (self.setting(task)?, self.now());
+        let count = super::keeper::count_of(stream)?;
+        let late = count.saturating_mul(period).max(first.saturating_add(1));
+        Ok(match (count, first) {
+            (0, 0) => (0, period),
+            (0, _) => (now.saturating_add(first), period),
+            _ => (now.saturating_add(first).saturating_sub(late).max(1), period),
+        })
+    }
+
+    pub fn reopen(task: &Task, is_on_calendar: bool, expiry: u64, period: u64, flags: OpenFlags) -> Result<Arc<File>> {
+        let file = Self::open(if is_on_calendar { Clock::Calendar } else { Clock::Monotonic }, flags)?;
+        file.downcast::<Self>()
+            .map(|timer| timer.set(task, TimerSetting { first: expiry, period, absolute: true }))
+            .transpose()?;
+        Ok(file)
+    }
+
+    fn for_host(&self, setting: TimerSetting) -> TimerSetting {
+        match host::config().resumption {
+            Some(resumption) if setting.absolute && setting.first != 0 && self.clock == Clock::Monotonic => {
+                let first = setting.first.saturating_add_signed(resumption.clock_offset.saturating_neg()).max(1);
+                TimerSetting { first, ..setting }
+            }
+            _ => setting,
+        }
+    }
+
     fn now(&self) -> u64 {
         host::now(self.clock)
     }
@@ -71,7 +110,7 @@ impl Timer {
     pub fn set(&self, task: &Task, new: TimerSetting) -> Result<TimerSetting> {
         let old = Default::default();
         match &self.keeper {
-            Keeper::Host(stream) => host::change(stream, &Change::Timer(new, &old)).map(|_| old.get()),
+            Keeper::Host(stream) => host::change(stream, &Change::Timer(self.for_host(new), &old)).map(|_| old.get()),
             Keeper::Cell(cell) => cell.update(task, |value| {
                 let (now, old) = (self.now(), *value);
                 value[EXPIRY] = if new.absolute || new.first == 0 { new.first } else { now.saturating_add(new.first) };

@@ -73,6 +73,11 @@ impl Cell {
         id
     }
 
+    /// Its name with PID 1, if that has it.
+    pub fn name(&self) -> Option<CellId> {
+        if let Place::Leader(id) = *self.0.place.lock() { Some(id) } else { None }
+    }
+
     /// The value as this picoprocess last knew it. It doesn't wait.
     pub fn last_known(&self) -> Value {
         let place = *self.0.place.lock();

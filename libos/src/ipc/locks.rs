@@ -6,23 +6,44 @@ use super::cell::Cell;
 use crate::coordination::{self, with_member};
 use crate::errno::Result;
 use crate::task::Task;
+use alloc::vec::Vec;
 use libos_protocol::Call;
 use libos_protocol::ipc::{Lock, Owner, Request};
 use pal_abi::{Deadline, Extent, LockOwner};
 
 pub use libos_protocol::ipc::FileId;
 
-fn translate(task: &Task, file: FileId, description: &Cell, lock: pal_abi::Lock) -> Lock {
-    let Extent { offset, len } = lock.extent;
+/// A lock as the protocol has it.
+pub fn ranged(file: FileId, owner: Owner, lock: pal_abi::Lock) -> Lock {
+    let Extent { offset, len } = if lock.owner == LockOwner::WholeFile { Extent::default() } else { lock.extent };
     let (start, end) = (offset, if len == 0 { u64::MAX } else { offset.saturating_add(len) });
     // A range up to the last byte that a file can have is one to any end.
-    let end = if end > i64::MAX as u64 { u64::MAX } else { end };
-    let (owner, start, end) = match lock.owner {
-        LockOwner::Process => (Owner::Process(task.process.pid), start, end),
-        LockOwner::Stream => (Owner::Description(description.share()), start, end),
-        LockOwner::WholeFile => (Owner::Flock(description.share()), 0, u64::MAX),
+    Lock { file, owner, kind: lock.kind, start, end: if end > i64::MAX as u64 { u64::MAX } else { end } }
+}
+
+/// The same as the host has it.
+pub fn plain(Lock { owner, kind, start, end, .. }: Lock) -> pal_abi::Lock {
+    let owner = match owner {
+        Owner::Process(_) => LockOwner::Process,
+        Owner::Description(_) => LockOwner::Stream,
+        Owner::Flock(_) => LockOwner::WholeFile,
     };
-    Lock { file, owner, kind: lock.kind, start, end }
+    let extent = Extent { offset: start, len: if end == u64::MAX { 0 } else { end.saturating_sub(start) } };
+    pal_abi::Lock { owner, kind, extent }
+}
+
+fn translate(task: &Task, file: FileId, description: &Cell, lock: pal_abi::Lock) -> Lock {
+    let owner = match lock.owner {
+        LockOwner::Process => Owner::Process(task.process.pid),
+        LockOwner::Stream => Owner::Description(description.share()),
+        LockOwner::WholeFile => Owner::Flock(description.share()),
+    };
+    ranged(file, owner, lock)
+}
+
+/// The locks of a process or a cell of this picoprocess.
+pub fn held_by(owner: Owner) -> Vec<(FileId, pal_abi::Lock)> {
+    with_member(|member| member.locks_of(owner)).into_iter().map(|lock| (lock.file, plain(lock))).collect()
 }
 
 /// Takes, changes or drops a lock. `EAGAIN` if another is in the way and it may not wait.
@@ -39,15 +60,7 @@ pub fn conflict(
     lock: pal_abi::Lock,
 ) -> Result<Option<(pal_abi::Lock, i32)>> {
     let held: Option<Lock> = super::ask(task, Request::Conflict(translate(task, file, description, lock)))?;
-    Ok(held.map(|Lock { owner, kind, start, end, .. }| {
-        let (owner, pid) = match owner {
-            Owner::Process(pid) => (LockOwner::Process, pid as i32),
-            Owner::Description(_) => (LockOwner::Stream, -1),
-            Owner::Flock(_) => (LockOwner::WholeFile, -1),
-        };
-        let extent = Extent { offset: start, len: if end == u64::MAX { 0 } else { end.saturating_sub(start) } };
-        (pal_abi::Lock { owner, kind, extent }, pid)
-    }))
+    Ok(held.map(|lock| (plain(lock), if let Owner::Process(pid) = lock.owner { pid as i32 } else { -1 })))
 }
 
 /// Whether the process has record locks, so that [`closed`] may have something to do.

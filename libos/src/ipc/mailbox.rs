@@ -15,23 +15,14 @@ use libos_protocol::ipc::*;
 use libos_protocol::{Call, Sender};
 use linux_raw_sys::general::SI_MESGQ;
 use pal_abi::{Deadline, FileKind, Metadata, Readiness, Timestamp};
-use serde::{Deserialize, Serialize};
+
+pub use stored::Notification;
 
 /// The size that `fstat` gives, as on Linux.
 const FILE_SIZE: u64 = 80;
 // A cookie's last byte says why it was sent.
 const NOTIFY_WOKENUP: u8 = 1;
 const NOTIFY_REMOVED: u8 = 2;
-
-/// What is to happen when a message comes to an empty queue.
-#[derive(Serialize, Deserialize)]
-pub enum Notification {
-    Nothing,
-    /// With its `si_value`.
-    Signal(Signal, u64),
-    /// `SIGEV_THREAD`: a cookie for the netlink socket on which a thread of the C library waits.
-    Cookie(Fd, [u8; 32]),
-}
 
 pub struct Mailbox {
     cell: Cell,
@@ -56,7 +47,12 @@ fn lost(error: Errno) -> Errno {
 
 pub fn open(task: &Task, lookup: MailboxLookup, flags: OpenFlags) -> Result<Arc<File>> {
     let (cell, name) = (flags.new_cell([0; 3]), lookup.name.clone());
-    let status = sysv::into_status(ask(task, Request::OpenMailbox(caller(task), lookup, cell.share()))?)?;
+    let answer = ask(task, Request::OpenMailbox(caller(task), lookup, cell.share()))?;
+    opened(answer, cell, name, flags)
+}
+
+fn opened(answer: Answer, cell: Cell, name: Vec<u8>, flags: OpenFlags) -> Result<Arc<File>> {
+    let status = sysv::into_status(answer)?;
     let Detail::Queue(QueueStatus { capacity, max_size, .. }) = status.detail else { return Err(Errno::EIO) };
     Ok(File::new(Mailbox { cell, id: status.id, name, capacity, max_size }, flags, None))
 }
@@ -66,6 +62,15 @@ pub fn unlink(task: &Task, name: Vec<u8>) -> Result<()> {
 }
 
 impl Mailbox {
+    pub fn to_stored(&self) -> stored::OpenKind {
+        stored::OpenKind::Mailbox { number: self.id.number, name: self.name.clone() }
+    }
+
+    pub fn reopen(task: &Task, number: u32, name: &[u8], flags: OpenFlags) -> Result<Arc<File>> {
+        let cell = flags.new_cell([0; 3]);
+        opened(ask(task, Request::ReopenMailbox(number, cell.share()))?, cell, name.into(), flags)
+    }
+
     fn perform(&self, task: &Task, op: Op, deadline: Deadline) -> Result<Answer> {
         coordination::call_interruptibly(task, Call::Ipc(Request::UseMailbox(self.cell.share(), op)), deadline)
             .map_err(lost)
@@ -142,13 +147,13 @@ pub(super) fn deliver(pid: Pid, text: &[u8], sender: Option<Sender>) -> Option<(
     match postcard::from_bytes(text).ok()? {
         Notification::Nothing => {}
         Notification::Signal(signal, value) => {
-            let mut info = Info::from_process(signal, SI_MESGQ, sender?.pid, sender?.uid);
+            let mut info = Info::from_process(Signal::new(signal.into()).ok()?, SI_MESGQ, sender?.pid, sender?.uid);
             info.value = value;
             signal::send(&process, None, info).ok()?;
         }
         Notification::Cookie(socket, mut cookie) => {
             *cookie.last_mut()? = if sender.is_some() { NOTIFY_WOKENUP } else { NOTIFY_REMOVED };
-            NetlinkSocket::of(&*process.files()?.get(socket).ok()?).ok()?.post(&cookie);
+            NetlinkSocket::of(&*process.files()?.get(Fd(socket)).ok()?).ok()?.post(&cookie);
         }
     }
     Some(())

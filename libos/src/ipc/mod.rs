@@ -5,6 +5,7 @@
 //! Lock order: a cell's `place`, the table of cells, a process's [`Replicas`], and then the protocol's member.
 
 pub mod cell;
+pub mod checkpoint;
 mod direct;
 pub mod locks;
 pub mod mailbox;

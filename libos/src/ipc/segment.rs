@@ -45,8 +45,15 @@ impl FileOps for Attachment {
     }
 }
 
-/// Gives the address.
-pub fn attach(task: &Task, id: ObjectId, placement: Placement, protection: Protection) -> Result<usize> {
+impl Attachment {
+    /// Its segment's ID.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+}
+
+/// The file to map, and the segment's size.
+fn open(task: &Task, id: ObjectId, protection: Protection) -> Result<(Arc<File>, u64)> {
     let is_writable = protection.contains(Protection::WRITE);
     let access =
         READ | if is_writable { WRITE } else { 0 } | if protection.contains(Protection::EXECUTE) { EXECUTE } else { 0 };
@@ -56,8 +63,18 @@ pub fn attach(task: &Task, id: ObjectId, placement: Placement, protection: Prote
     let pages = with_member(|member| member.take_segment(name)).ok_or(Errno::EIO)?;
     let size = status.detail.size();
     let attachment = Attachment { cell, pages, number: id.number, key: status.key as u32, size };
-    let file = File::new(attachment, if is_writable { OpenFlags::O_RDWR } else { OpenFlags::empty() }, None);
+    Ok((File::new(attachment, if is_writable { OpenFlags::O_RDWR } else { OpenFlags::empty() }, None), size))
+}
 
+/// The file for a mapping that is being restored.
+pub fn attach_again(task: &Task, number: u32, is_writable: bool) -> Result<Arc<File>> {
+    let id = ObjectId { kind: libos_protocol::ipc::Kind::Segment, number };
+    open(task, id, if is_writable { Protection::WRITE } else { Protection::READ }).map(|(file, _)| file)
+}
+
+/// Gives the address.
+pub fn attach(task: &Task, id: ObjectId, placement: Placement, protection: Protection) -> Result<usize> {
+    let ((file, size), is_writable) = (open(task, id, protection)?, protection.contains(Protection::WRITE));
     let len = (size as usize).checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::ENOMEM)?;
     let traits = if is_writable { Traits::SHARED } else { Traits::SHARED | Traits::READ_ONLY };
     let request = memory::Request { traits, ..memory::Request::zeros(placement, len, protection, Label::None) };

@@ -56,6 +56,7 @@ impl<'a> Request<'a> {
             location: file.location().cloned(),
             device: metadata.device,
             inode: metadata.inode,
+            serial: 0,
             zeros: None,
             open: (self.traits.contains(Traits::SHARED) || !host::has(Capabilities::COPY_ON_WRITE))
                 .then(|| file.clone()),
@@ -74,7 +75,7 @@ impl<'a> Request<'a> {
 }
 
 fn shared_zeros(len: usize) -> Result<Arc<MappedFile>> {
-    let mut mapped = MappedFile::default();
+    let mut mapped = MappedFile { serial: crate::unique::number(), ..MappedFile::default() };
     if host::has(Capabilities::SHARED_MEMORY) && !host::has(Capabilities::COPY_ON_WRITE) {
         let file = host::open(&Uri::Device(Device::Memory))?;
         host::pal().stream_set_length(&file, &Resize::To(len as u64))?;

@@ -1,6 +1,7 @@
 //! The guest's address space. The libOS chooses every address, and keeps the only record of what is where.
 
 mod advice;
+pub mod checkpoint;
 mod map;
 mod pages;
 mod regions;

@@ -43,6 +43,8 @@ pub struct MappedFile {
     pub location: Option<Location>,
     pub device: u64,
     pub inode: u64,
+    /// For shared zeros: tells them from all others. Else 0.
+    pub serial: u64,
     /// Kept for shared mappings, and where a fork must map the file again. Else libraries hold no handle.
     pub open: Option<Arc<File>>,
     /// What holds shared zeros, where a fork must map them again.

@@ -14,7 +14,7 @@ use alloc::vec::Vec;
 use pal_abi::{Handle, PageChange, Protection, Range};
 
 saved_by_serde!(Traits, Label, Layout);
-saved_fields!(MappedFile { location, device, inode, open, zeros });
+saved_fields!(MappedFile { location, device, inode, serial, open, zeros });
 saved_fields!(Region { range, protection, traits, origin });
 
 impl Save for Origin {
@@ -62,10 +62,15 @@ impl Space {
         }
     }
 
-    pub fn save(&mut self, out: &mut Saver) -> Result<()> {
+    /// Before such pages go elsewhere, where there are no trampolines.
+    pub fn undo_patches_in_written_pages(&mut self) {
         let written: Vec<_> =
             self.regions.iter().filter(|region| region.has_own_pages()).map(|region| region.range).collect();
         written.into_iter().for_each(|range| self.undo_patches(range));
+    }
+
+    pub fn save(&mut self, out: &mut Saver) -> Result<()> {
+        self.undo_patches_in_written_pages();
         out.put(&(self.regions.arena(), &self.layout))?;
         self.regions.iter().filter(|region| region.is_inherited()).cloned().collect::<Vec<_>>().save(out)
     }

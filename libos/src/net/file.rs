@@ -1,6 +1,7 @@
 //! A socket as an open file.
 
 use super::{Control, MessageFlags, Outgoing, Socket, outside};
+use crate::checkpoint::{Outcome, Saving};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{File, FileOps, Io, OpenFlags, Pollable};
 use crate::guest::{GuestPtr, Sinks};
@@ -42,6 +43,14 @@ impl SocketFile {
         }
         let owner = (task.credentials.user.files, task.credentials.group.files);
         Ok(File::new(Self { first: socket, second: OnceBox::new(), owner }, flags, None))
+    }
+
+    pub(super) fn owned_by(socket: Box<dyn Socket>, owner: (u32, u32)) -> Arc<File> {
+        File::new(Self { first: socket, second: OnceBox::new(), owner }, OpenFlags::O_RDWR, None)
+    }
+
+    pub fn to_stored(&self, saving: &mut Saving<'_>) -> Outcome<stored::Socket> {
+        super::checkpoint::save(self.socket(), self.owner, saving)
     }
 
     #[inline]

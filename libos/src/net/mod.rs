@@ -1,6 +1,7 @@
 //! Sockets. Each address family implements [`Socket`], and [`SocketFile`] makes a file of it.
 
 mod blocking;
+pub mod checkpoint;
 mod file;
 mod inet;
 pub mod interfaces;

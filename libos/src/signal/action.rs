@@ -81,6 +81,15 @@ impl Actions {
         Self::new(table)
     }
 
+    pub fn to_stored(&self) -> Vec<stored::Action> {
+        self.table.lock().iter().map(|action| stored::Action(zerocopy::transmute!(*action))).collect()
+    }
+
+    pub fn from_stored(records: &[stored::Action]) -> Option<Self> {
+        let records = <&[stored::Action; 64]>::try_from(records).ok()?;
+        Some(Self::new(records.each_ref().map(|record| zerocopy::transmute!(record.0))))
+    }
+
     pub fn duplicate(&self) -> Self {
         Self { table: Mutex::new(*self.table.lock()), discarded: self.discarded.load(Relaxed).into() }
     }

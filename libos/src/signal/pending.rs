@@ -1,10 +1,11 @@
 //! A queue of signals that have been sent and not yet taken.
 
-use super::{Info, SignalSet};
+use super::{Info, Signal, SignalSet};
 use crate::errno::{Result, ensure};
 use crate::snapshot::{Restorer, Save, Saver};
 use crate::sync::Mutex;
 use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use linux_raw_sys::general::{SI_TIMER, SI_USER};
 
@@ -77,6 +78,16 @@ impl Pending {
     /// Moves everything to another queue.
     pub fn hand_over(&self, to: &Self) {
         core::iter::from_fn(|| self.take(SignalSet::ALL)).for_each(|info| _ = to.push(info, MAX_QUEUED));
+    }
+
+    pub fn to_stored(&self) -> Vec<stored::SignalInfo> {
+        self.queue.lock().iter().map(|info| stored::SignalInfo(zerocopy::transmute!(*info))).collect()
+    }
+
+    pub fn extend_from_stored(&self, records: &[stored::SignalInfo]) -> Result<()> {
+        records.iter().try_for_each(|record| {
+            Signal::new(record.0[0] as i32).and_then(|_| self.push(zerocopy::transmute!(record.0), MAX_QUEUED))
+        })
     }
 
     fn set_of(queue: &VecDeque<Info>) -> u64 {

@@ -24,6 +24,8 @@ pub struct AlternateStack {
     pub(super) disarms: bool,
 }
 
+stored::mirror!(AlternateStack, stored::SignalStack { base, len, disarms });
+
 impl AlternateStack {
     pub(super) fn holds(&self, stack_pointer: usize) -> bool {
         stack_pointer > self.base && stack_pointer - self.base <= self.len

@@ -98,6 +98,7 @@ fn end_process(process: &Process) {
     }
     let life = process.life.lock();
     if !life.moved {
+        process.line.lock().iter().for_each(|line| crate::exec::visit::tell_end(line, life.outcome()));
         // A child that shares the picoprocess has no figures of its own.
         let usage = if was_last { process.usage() } else { Usage::default() };
         coordination::with_member(|member| member.report(process.pid, life.outcome(), usage));

@@ -100,13 +100,16 @@ impl Task {
 
     fn prepare_to_share(&self) -> Result<()> {
         self.fs.prepare_to_share()?;
-        self.files.entries().try_for_each(|(_, descriptor)| descriptor.file.ops().prepare_to_share(&descriptor.file))
+        self.files.entries().try_for_each(|(_, descriptor)| descriptor.file.prepare_to_share())
     }
 
     /// Makes this the only task of a picoprocess that has just been copied. The new membership comes before
     /// anything is dropped: a cell that goes would else be released on the creator's stream.
     fn become_copy(&mut self, world: &mut StoppedWorld) {
         syscall::forget_stats();
+        crate::errand::forget_all();
+        crate::unique::start_anew();
+        crate::io::lock::forget_all();
         drop(world.take_tasks(|_| true));
         Process::forget_all();
         self.publish();
@@ -159,7 +162,7 @@ pub fn restore_task(role: Role, mut input: Restorer, creator: Handle) -> Result<
             let program: Program = input.restore()?;
             program.start(&mut task);
         }
-        Role::Leader | Role::Worker => return Err(Errno::EINVAL),
+        _ => return Err(Errno::EINVAL),
     }
     crate::ipc::cell::release_unused();
     time::rearm();

@@ -7,6 +7,7 @@
 //! `threads`, and then any one of the rest: the list of processes, the address space, a futex's bucket. The
 //! protocol's member comes last of all.
 
+pub mod checkpoint;
 mod clone;
 mod credentials;
 mod exit;

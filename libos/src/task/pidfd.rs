@@ -30,7 +30,7 @@ pub struct PidFd {
 }
 
 impl PidFd {
-    fn new(pin: Pin) -> Self {
+    pub fn new(pin: Pin) -> Self {
         let mut watches = WATCHES.lock();
         let watch = watches.get(&pin).and_then(Weak::upgrade).unwrap_or_default();
         watches.insert(pin, Arc::downgrade(&watch));

@@ -81,12 +81,16 @@ pub struct Process {
     pub stopped: AtomicBool,
     /// How many SIGCONTs it has been sent. Changed under `life`.
     pub continuations: AtomicU32,
+    /// What it had used when it was restored, and the CPU time of that.
+    pub used_before: (Usage, u64),
+    /// To the `graphene exec` that started it.
+    pub line: Mutex<Option<pal_abi::Handle>>,
     pub(super) threads: Mutex<BTreeMap<Pid, Arc<Thread>>>,
     pub(super) resources: Mutex<(Weak<FdTable>, Weak<FsContext>)>,
 }
 
 saved_fields!(Process { pid, parent, limits, settings, executable, actions, pending, timers } skip {
-    memory, children, life, replicas, stopped, continuations, threads, resources,
+    memory, children, life, replicas, stopped, continuations, used_before, line, threads, resources,
 });
 
 impl Process {
@@ -106,6 +110,8 @@ impl Process {
             replicas: Replicas::default(),
             stopped: AtomicBool::new(false),
             continuations: AtomicU32::new(0),
+            used_before: Default::default(),
+            line: Mutex::default(),
             threads: Mutex::default(),
             resources: Mutex::default(),
         }
@@ -207,6 +213,6 @@ impl Process {
     pub fn usage(&self) -> Usage {
         let mut usage = Usage::default();
         let _ = host::query(&host::start().process, Query::Usage(&mut usage));
-        usage
+        libos_protocol::total(usage, self.used_before.0)
     }
 }

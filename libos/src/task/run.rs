@@ -1,13 +1,14 @@
 //! The loop that a host thread runs: the guest, then what it asked for, then whatever wants attention.
 
 use super::{Task, world};
+use crate::checkpoint::{Outcome, Problem};
 use crate::cpu::{self, Cpu, SYSCALL_LEN, Stop};
 use crate::errno::Errno;
 use crate::file::{Fd, File};
 use crate::guest::GuestPtr;
 use crate::signal::SignalSet;
 use crate::time::Timespec;
-use crate::{coordination, host, syscall};
+use crate::{coordination, errand, host, syscall};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::cell::Cell;
@@ -25,6 +26,40 @@ pub struct Restart {
     file: Cell<Option<Arc<File>>>,
     /// How it unwound, from then until it is made again. `rax` still holds its number.
     reason: Option<Errno>,
+}
+
+impl Restart {
+    /// `save` names a file in the checkpoint.
+    pub(super) fn to_stored(
+        &self,
+        save: impl FnOnce(&Arc<File>) -> Outcome<stored::FileId>,
+    ) -> Outcome<Option<stored::Call>> {
+        let Some(reason) = self.reason.map(|reason| reason.number() as u16) else { return Ok(None) };
+        let file = self.file.take();
+        let id = file.as_ref().map(save).transpose();
+        self.file.set(file);
+        let deadline = self.deadline.get().map(|deadline| (deadline.time, deadline.clock == Clock::Calendar));
+        Ok(Some(stored::Call { reason, progress: self.progress.get(), deadline, file: id? }))
+    }
+
+    pub(super) fn from_stored(
+        thread: &stored::Thread,
+        find: impl FnOnce(stored::FileId) -> Outcome<Arc<File>>,
+    ) -> Outcome<Self> {
+        let saved_mask = thread.saved_mask.map(SignalSet).into();
+        let Some(call) = &thread.call else { return Ok(Self { saved_mask, ..Self::default() }) };
+        let clock = |is_on_calendar| if is_on_calendar { Clock::Calendar } else { Clock::Monotonic };
+        Ok(Self {
+            progress: call.progress.into(),
+            deadline: call
+                .deadline
+                .map(|(time, is_on_calendar)| Deadline { clock: clock(is_on_calendar), time })
+                .into(),
+            saved_mask,
+            file: call.file.map(find).transpose()?.into(),
+            reason: Some(Errno::restart_of(call.reason).ok_or_else(Problem::malformed)?),
+        })
+    }
 }
 
 /// Why a carrier leaves its task alone.
@@ -96,13 +131,18 @@ impl Task {
             self.release_dismissed_parents();
             if self.thread.is_dismissed() {
                 self.finish();
-                let Some(parent) = self.vfork_parent.take() else { return Some(Pause::Ended) };
+                let Some(parent) = self.vfork_parent.take() else {
+                    errand::pass_on();
+                    return Some(Pause::Ended);
+                };
                 *self = *parent;
                 self.thread.is_lending.store(false, core::sync::atomic::Ordering::SeqCst);
                 self.cpu.reload();
             } else if world::wants_parked(&self.thread.carrier) {
                 cpu::request_attention();
                 return Some(Pause::WorldStops);
+            } else if errand::is_due(self) {
+                errand::run(self);
             } else if self.process.is_stopped() {
                 let _ = self.thread.carrier.sleep(Wait { deadline: Deadline::NEVER, interruptible: true });
             } else if !self.deliver_signal() && !self.restore_mask() {
@@ -119,7 +159,8 @@ impl Task {
         let must = !self.deliverable().is_empty()
             || self.process.is_stopped()
             || self.lineage().any(|task| task.thread.is_dismissed())
-            || world::wants_parked(&self.thread.carrier);
+            || world::wants_parked(&self.thread.carrier)
+            || errand::is_due(self);
         if must {
             cpu::request_attention();
         }

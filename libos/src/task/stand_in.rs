@@ -5,7 +5,7 @@ use super::run::clear_attention;
 use crate::host::pal;
 use crate::signal::{Info, Signal, SignalSet};
 use crate::snapshot::stream;
-use crate::{coordination, cpu, time};
+use crate::{coordination, cpu, errand, time};
 use core::sync::atomic::Ordering::SeqCst;
 use libos_protocol::State;
 use linux_raw_sys::general::SI_KERNEL;
@@ -38,6 +38,7 @@ impl Task {
         let mut is_suspended = false;
         while !self.thread.is_dismissed() {
             clear_attention();
+            errand::run_as_stand_in(self);
             while let Some(info) = self.take_signal(SignalSet::ALL) {
                 let order = postcard::to_allocvec(&order_for(&info, &mut is_suspended));
                 let _ = order.map(|order| stream::try_write(worker, &order, &[]));

@@ -27,6 +27,8 @@ pub struct Thread {
     pub awaited: AtomicU64,
     /// It is waiting for a `vfork` child.
     pub is_lending: AtomicBool,
+    /// What it had used when it was restored.
+    pub cpu_time_before: u64,
     credentials: Mutex<Arc<Credentials>>,
     /// Only the thread itself changes it.
     blocked: AtomicU64,
@@ -35,7 +37,7 @@ pub struct Thread {
 }
 
 saved_fields!(Thread { tid, name, scheduling, pending, robust_list, credentials, blocked } skip {
-    carrier, futex, contended, awaited, is_lending, sleeping, dismissed,
+    carrier, futex, contended, awaited, is_lending, cpu_time_before, sleeping, dismissed,
 });
 
 impl Thread {
@@ -51,6 +53,7 @@ impl Thread {
             contended: Mutex::default(),
             awaited: AtomicU64::new(0),
             is_lending: AtomicBool::new(false),
+            cpu_time_before: 0,
             credentials: Mutex::new(credentials),
             blocked: AtomicU64::new(blocked.blockable().0),
             sleeping: AtomicBool::new(false),

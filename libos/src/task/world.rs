@@ -80,7 +80,9 @@ pub(super) fn wants_parked(carrier: &Carrier) -> bool {
 }
 
 /// Waits until the world goes on, and gives the task back, unless the stopper has ended it.
-pub(super) fn park(task: Box<Task>) -> Option<Box<Task>> {
+pub(super) fn park(mut task: Box<Task>) -> Option<Box<Task>> {
+    // A checkpoint may follow whatever this stop is for.
+    task.cpu = task.cpu.suspended_copy(None);
     let mut world = WORLD.lock();
     let ticket = world.next_ticket;
     world.next_ticket += 1;
@@ -89,7 +91,10 @@ pub(super) fn park(task: Box<Task>) -> Option<Box<Task>> {
     while STOPPER.load(SeqCst) != 0 {
         wait(&mut world, &RESUMPTIONS);
     }
-    world.parked.remove(&ticket)
+    world.parked.remove(&ticket).map(|mut task| {
+        task.cpu.reload();
+        task
+    })
 }
 
 /// The world goes on when this is dropped.
@@ -111,6 +116,10 @@ pub fn stop(task: &Task) -> Result<StoppedWorld> {
 }
 
 impl StoppedWorld {
+    pub fn tasks(&mut self) -> impl Iterator<Item = &mut Task> {
+        self.world.parked.values_mut().map(|task| &mut **task)
+    }
+
     /// Takes the parked tasks that pass `test`. Their host threads end when the world goes on.
     pub fn take_tasks(&mut self, test: impl Fn(&Task) -> bool) -> Vec<Task> {
         let World { carriers, parked, .. } = &mut *self.world;

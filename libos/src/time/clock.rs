@@ -67,12 +67,42 @@ impl GuestClock {
     pub fn read_in(self, process: &Process) -> Option<u64> {
         match self {
             Self::Host(clock) => Some(host::now(clock)),
-            Self::Process => host::query(&host::start().process, Query::CpuTime).ok(),
+            Self::Process => host::query(&host::start().process, Query::CpuTime)
+                .ok()
+                .map(|time| time.saturating_add(process.used_before.1)),
             Self::User => Some(process.usage().user_time),
             Self::Thread(tid) => {
-                process.thread(tid)?.carrier.with_handle(|host| host::query(host, Query::CpuTime).ok())
+                let thread = process.thread(tid)?;
+                let time = thread.carrier.with_handle(|host| host::query(host, Query::CpuTime).ok())?;
+                Some(time.saturating_add(thread.cpu_time_before))
             }
             Self::Other(_) => None,
+        }
+    }
+}
+
+impl From<GuestClock> for stored::Clock {
+    fn from(clock: GuestClock) -> Self {
+        match clock {
+            GuestClock::Host(Clock::Calendar) => Self::Calendar,
+            GuestClock::Host(Clock::Monotonic) => Self::Monotonic,
+            GuestClock::Process => Self::Process,
+            GuestClock::User => Self::User,
+            GuestClock::Thread(tid) => Self::Thread(tid),
+            GuestClock::Other(pid) => Self::OtherProcess(pid),
+        }
+    }
+}
+
+impl From<stored::Clock> for GuestClock {
+    fn from(clock: stored::Clock) -> Self {
+        match clock {
+            stored::Clock::Calendar => Self::Host(Clock::Calendar),
+            stored::Clock::Monotonic => Self::Host(Clock::Monotonic),
+            stored::Clock::Process => Self::Process,
+            stored::Clock::User => Self::User,
+            stored::Clock::Thread(tid) => Self::Thread(tid),
+            stored::Clock::OtherProcess(pid) => Self::Other(pid),
         }
     }
 }

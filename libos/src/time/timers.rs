@@ -44,6 +44,27 @@ impl Timer {
         Self { clock, due: None, period: 0, notification, overrun: 0 }
     }
 
+    fn to_stored(self) -> stored::Timer {
+        let Self { clock, due, period, notification, overrun } = self;
+        let notification = notification.map(|it| (it.signal.number(), it.value, it.thread));
+        stored::Timer {
+            clock: clock.into(),
+            due: due.map(|(clock, at)| (clock.into(), at)),
+            period,
+            notification,
+            overrun,
+        }
+    }
+
+    fn from_stored(record: &stored::Timer) -> Result<Self> {
+        let stored::Timer { clock, due, period, notification, overrun } = *record;
+        let notification = notification.map(|(number, value, thread)| {
+            Signal::new(number.into()).map(|signal| Notification { signal, value, thread })
+        });
+        let due = due.map(|(clock, at)| (clock.into(), at));
+        Ok(Self { clock: clock.into(), due, period, notification: notification.transpose()?, overrun })
+    }
+
     /// The time until it is next due, and its period.
     pub fn setting(&self, process: &Process) -> (u64, u64) {
         let left = self.due.and_then(|(clock, due)| Some((due, clock.read_in(process)?))).map(|(due, now)| {
@@ -101,6 +122,18 @@ impl Default for Timers {
 }
 
 impl Timers {
+    pub fn to_stored(&self) -> stored::Timers {
+        let posix = self.posix.iter().map(|(id, timer)| (*id, timer.to_stored())).collect();
+        stored::Timers { interval: self.interval.map(Timer::to_stored), posix, next_id: self.next_id }
+    }
+
+    pub fn from_stored(record: &stored::Timers) -> Result<Self> {
+        let [real, user, profile] = record.interval.each_ref().map(Timer::from_stored);
+        let posix =
+            record.posix.iter().map(|(id, timer)| Ok((*id, Timer::from_stored(timer)?))).collect::<Result<_>>()?;
+        Ok(Self { interval: [real?, user?, profile?], posix, next_id: record.next_id % i32::MAX as u32 })
+    }
+
     /// Adds the timer that `make` gives for the next free ID.
     pub fn create(&mut self, process: &Process, make: impl FnOnce(u32) -> Result<Timer>) -> Result<()> {
         ensure!((self.posix.len() as u64) < process.limits.soft(RLIMIT_SIGPENDING).min(MAX_TIMERS), EAGAIN);

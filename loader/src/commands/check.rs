@@ -21,7 +21,7 @@ const MAX_COLUMN: usize = 32;
 pub fn run(file: &OsStr) -> Result<()> {
     let path = paths::host(file)?;
     if Signed::is_at(&path) {
-        return super::inspect::print(&path, false);
+        return super::inspect::print(&path, None, false);
     }
     let manifest = Manifest::load(&path)?;
     let sgx =

@@ -9,7 +9,7 @@ pub fn grammar() -> Command {
         Arg::new("KIND")
             .required(true)
             .value_parser(["sgx", "data"])
-            .help("sgx: for `graphene sign`; data: for an encrypted mount"),
+            .help("sgx: for `graphene sign`; data: for an encrypted mount or checkpoint"),
         super::file_option("output", "Where to write it").short('o').required(true),
     ])
 }

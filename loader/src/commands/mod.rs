@@ -1,8 +1,10 @@
 //! The command lines. docs/commands.md is their reference.
 
 mod check;
+mod checkpoint;
 mod device;
 mod doctor;
+mod exec;
 mod inspect;
 mod keygen;
 mod named;

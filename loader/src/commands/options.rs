@@ -3,14 +3,16 @@
 use crate::control::Name;
 use crate::error::{Result, fail};
 use crate::glibc::Libc;
+use crate::manifest::Manifest;
 use crate::paths;
 use crate::policy::network::{address_rule, connect_rule};
-use crate::policy::{Grant, Origin, Shown, Variable};
+use crate::policy::{Grant, Origin, Request, Shown, Variable};
 use crate::text::{excerpt, quote, show};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use linux_sandbox::Rule;
 use std::ffi::{OsStr, OsString};
+use std::mem::take;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -65,6 +67,7 @@ pub struct Options {
     /// By their names.
     pub keys: Vec<(String, PathBuf)>,
     pub audit: Option<PathBuf>,
+    pub checkpoint: Option<PathBuf>,
     pub trace: Option<Destination>,
     pub stats: Option<Destination>,
     pub host: Host,
@@ -74,46 +77,56 @@ pub struct Options {
     pub doubt: Option<String>,
 }
 
-fn grammar() -> Command {
+/// Those that `graphene restore` has too.
+pub fn arguments() -> Vec<Arg> {
     let option = |name: &'static str, value: &'static str, help: &'static str| {
         Arg::new(name).long(name).value_name(value).value_parser(value_parser!(OsString)).help(help)
     };
     let repeated = |name, value, help| option(name, value, help).action(ArgAction::Append);
     let log = |name, help| option(name, "FILE", help).num_args(0..=1).require_equals(true).overrides_with(name);
+    vec![
+        option("manifest", "FILE", "Take the policy from a manifest; flags add to it"),
+        repeated("ro", "HOST[:GUEST]", "Show a host file or directory, read-only"),
+        repeated("rw", "HOST[:GUEST]", "Show one that the program may change"),
+        repeated("listen", "RULE", "Let it serve at [tcp:|udp:]ADDRESS[/PREFIX]:PORT[-PORT]; * is any"),
+        repeated("connect", "RULE", "Let it connect or send to such an address, or to HOST_NAME:PORT"),
+        repeated("limit", "KEY=VALUE", "Limit memory, processes, threads, open_files, tmp_size, cpu_time or wall_time"),
+        repeated("env", "NAME[=VALUE]", "Set a variable, or pass the caller's"),
+        option("name", "NAME", "Name the sandbox, for the commands of `graphene`").overrides_with("name"),
+        option("libc", "LIBC", "The program's own (default), or the glibc of `graphene libc build`")
+            .value_parser(Libc::NAMES)
+            .overrides_with("libc"),
+        option("host", "HOST", "linux (default), linux-basic (no optional capability), sgx or sgx-sim")
+            .overrides_with("host"),
+        repeated("relocate", "HOST:GUEST", "Say where this host has a mount of a signed manifest"),
+        option("entry", "WAY", "How system calls enter the library OS")
+            .value_parser(["rewrite", "trap"])
+            .default_value("rewrite")
+            .overrides_with("entry"),
+        option("audit", "FILE", "Log what the policy denies, as JSON lines").overrides_with("audit"),
+        log("trace", "Print each system call, to standard error by default"),
+        log("stats", "At exit, print counts of system calls as JSON"),
+        option("checkpoint", "FILE", "Save a warm checkpoint and end, when the program reads /dev/graphene/checkpoint")
+            .overrides_with("checkpoint"),
+    ]
+}
+
+fn grammar() -> Command {
     Command::new("graphene-run")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Runs an unmodified Linux program in a sandbox, on a library OS")
         .override_usage(USAGE)
         .after_help(EPILOGUE)
-        .args([
-            option("manifest", "FILE", "Take the policy from a manifest; flags add to it"),
-            repeated("ro", "HOST[:GUEST]", "Show a host file or directory, read-only"),
-            repeated("rw", "HOST[:GUEST]", "Show one that the program may change"),
-            repeated("listen", "RULE", "Let it serve at [tcp:|udp:]ADDRESS[/PREFIX]:PORT[-PORT]; * is any"),
-            repeated("connect", "RULE", "Let it connect or send to such an address, or to HOST_NAME:PORT"),
-            repeated(
-                "limit",
-                "KEY=VALUE",
-                "Limit memory, processes, threads, open_files, tmp_size, cpu_time or wall_time",
-            ),
-            repeated("key", "NAME=FILE", "Give the key of an encrypted mount"),
-            repeated("env", "NAME[=VALUE]", "Set a variable, or pass the caller's"),
-            option("name", "NAME", "Name the sandbox, for the commands of `graphene`").overrides_with("name"),
-            option("libc", "LIBC", "The program's own (default), or the glibc of `graphene libc build`")
-                .value_parser(Libc::NAMES)
-                .overrides_with("libc"),
-            option("host", "HOST", "linux (default), linux-basic (no optional capability), sgx or sgx-sim")
-                .overrides_with("host"),
-            repeated("relocate", "HOST:GUEST", "Say where this host has a mount of a signed manifest"),
-            option("entry", "WAY", "How system calls enter the library OS")
-                .value_parser(["rewrite", "trap"])
-                .default_value("rewrite")
-                .overrides_with("entry"),
-            option("audit", "FILE", "Log what the policy denies, as JSON lines").overrides_with("audit"),
-            log("trace", "Print each system call, to standard error by default"),
-            log("stats", "At exit, print counts of system calls as JSON"),
-            Arg::new("command").value_parser(value_parser!(OsString)).num_args(1..).trailing_var_arg(true).hide(true),
-        ])
+        .args(arguments())
+        .arg(
+            Arg::new("key")
+                .long("key")
+                .value_name("NAME=FILE")
+                .value_parser(value_parser!(OsString))
+                .action(ArgAction::Append)
+                .help("Give the key of an encrypted mount"),
+        )
+        .arg(Arg::new("command").value_parser(value_parser!(OsString)).num_args(1..).trailing_var_arg(true).hide(true))
 }
 
 impl Options {
@@ -131,29 +144,49 @@ impl Options {
         {
             fail!("--manifest is given twice; if the second is the program's own option, put -- before the program");
         }
+        let manifest = manifest.map(|file| paths::host(&file).map_err(|error| error.at("--manifest"))).transpose()?;
+        let keys = values(&matches, "key").map(|word| crate::vaults::key_flag(word)).collect::<Result<_>>()?;
+        Ok(Some(Self { manifest, command, keys, doubt, ..Self::of(&matches)? }))
+    }
+
+    /// From the [`arguments`] alone.
+    pub fn of(matches: &ArgMatches) -> Result<Self> {
+        let path = |name| super::file(matches, name).map_err(|error| error.at(format!("--{name}")));
         let is_given = |name: &&str| matches.value_source(name) == Some(ValueSource::CommandLine);
-        Ok(Some(Self {
+        Ok(Self {
             given: matches.ids().map(|id| id.as_str()).filter(is_given).map(str::to_owned).collect(),
-            manifest: manifest.map(|file| paths::host(&file).map_err(|error| error.at("--manifest"))).transpose()?,
-            name: values(&matches, "name").next().map(|name| Name::new(name)).transpose()?,
-            command,
-            mounts: mounts(&matches)?,
-            variables: values(&matches, "env").map(|word| variable(word)).collect::<Result<_>>()?,
-            listen: rules(&matches, "listen", address_rule)?,
-            connect: rules(&matches, "connect", connect_rule)?,
-            audit: values(&matches, "audit")
-                .next()
-                .map(|file| paths::host(file).map_err(|error| error.at("--audit")))
-                .transpose()?,
-            limits: values(&matches, "limit").map(show).collect(),
-            keys: values(&matches, "key").map(|word| crate::vaults::key_flag(word)).collect::<Result<_>>()?,
-            trace: destination(&matches, "trace")?,
-            stats: destination(&matches, "stats")?,
-            host: values(&matches, "host").next().map_or(Ok(Host::Linux), |name| host(name))?,
+            manifest: path("manifest")?,
+            name: values(matches, "name").next().map(|name| Name::new(name)).transpose()?,
+            command: Vec::new(),
+            mounts: mounts(matches)?,
+            variables: values(matches, "env").map(|word| variable(word)).collect::<Result<_>>()?,
+            listen: rules(matches, "listen", address_rule)?,
+            connect: rules(matches, "connect", connect_rule)?,
+            audit: path("audit")?,
+            limits: values(matches, "limit").map(show).collect(),
+            trace: destination(matches, "trace")?,
+            stats: destination(matches, "stats")?,
+            host: values(matches, "host").next().map_or(Ok(Host::Linux), |name| host(name))?,
             rewrite: matches.get_one::<String>("entry").is_some_and(|way| way == "rewrite"),
             libc: matches.get_one::<String>("libc").map(|name| Libc::named(name)),
-            doubt,
-        }))
+            checkpoint: path("checkpoint")?,
+            keys: Vec::new(),
+            doubt: None,
+        })
+    }
+
+    /// Moves out what bears on the policy.
+    pub fn take_request(&mut self, manifest: Option<Manifest>) -> Request {
+        Request {
+            manifest,
+            command: take(&mut self.command),
+            mounts: take(&mut self.mounts),
+            variables: take(&mut self.variables),
+            listen: take(&mut self.listen),
+            connect: take(&mut self.connect),
+            libc: self.libc,
+            limits: take(&mut self.limits),
+        }
     }
 }
 

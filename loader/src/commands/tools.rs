@@ -1,6 +1,6 @@
 //! `graphene`: the commands around the launcher.
 
-use super::{check, device, doctor, inspect, keygen, named, sign};
+use super::{check, checkpoint, device, doctor, exec, inspect, keygen, named, sign};
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::glibc;
@@ -10,7 +10,7 @@ use std::ffi::OsString;
 
 #[rustfmt::skip]
 const LATER: &[&str] = &[
-    "init", "import", "compat", "exec", "checkpoint", "restore", "verify", "provision", "pack",
+    "init", "import", "compat", "verify", "provision", "pack",
 ];
 
 const EPILOGUE: &str = "\
@@ -34,6 +34,8 @@ fn grammar() -> Command {
         .subcommand(Command::new("doctor").about("Say what this host offers, and what to do about what it lacks"))
         .subcommands([keygen::grammar(), sign::grammar(), inspect::grammar()])
         .subcommands(named::grammar())
+        .subcommand(exec::grammar())
+        .subcommands(checkpoint::grammar())
         .subcommand(
             Command::new("libc")
                 .about("Manage the patched glibc of --libc patched")
@@ -66,6 +68,9 @@ fn run() -> Result<u8> {
         Some(("inspect", matches)) => inspect::run(matches)?,
         Some(("ps", matches)) => named::ps(matches)?,
         Some(("kill", matches)) => named::kill(matches)?,
+        Some(("exec", matches)) => return exec::run(matches),
+        Some(("checkpoint", matches)) => checkpoint::save(matches)?,
+        Some(("restore", matches)) => return checkpoint::restore(matches),
         Some(("libc", _)) => build_libc()?,
         _ => unreachable!("the grammar has no other subcommand"),
     }

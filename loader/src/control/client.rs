@@ -12,7 +12,7 @@ use std::time::Duration;
 /// How long a launcher may take over a request that needs nothing of the guest.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// A running sandbox of this user's, ready for one request.
+/// A running sandbox of this user's, ready for requests.
 pub struct Sandbox {
     pub name: Name,
     pub connection: Connection,
@@ -59,7 +59,12 @@ impl Sandbox {
 
     /// Ends it, and waits until nothing is left of it.
     pub fn kill(&self) -> Result<()> {
-        self.send(&Request::Kill, &[])?;
+        self.end(&Request::Kill)
+    }
+
+    /// Makes a request that ends it.
+    pub fn end(&self, request: &Request) -> Result<()> {
+        self.send(request, &[])?;
         if self.connection.is_peer_stopped() {
             self.connection.continue_peer();
         }

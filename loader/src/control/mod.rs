@@ -1,12 +1,12 @@
 //! What `graphene` asks of a named sandbox's launcher, and how that answers.
 //!
-//! A connection carries one [`Request`]. Its answer is a `Result<T, String>`, where each request says what `T` is.
+//! The answer to a [`Request`] is a `Result<T, String>`, where each request says what `T` is.
 
 mod client;
 mod server;
 
 pub use client::Sandbox;
-pub use server::Server;
+pub use server::{SEALED, Server};
 
 use crate::error::{Result, fail};
 use crate::text::{excerpt, show};
@@ -26,6 +26,16 @@ pub enum Request {
     Signal(u8),
     /// Withdraws or grants the device at this path of the guest's, and gives `()`.
     Device { path: Vec<u8>, is_granted: bool },
+    /// Passes on `Order::Visit` with the request's descriptors, and gives `()`.
+    Visit,
+    /// Sends a signal to the process with this ID, and gives `()`.
+    ProcessSignal(u32, u8),
+    /// Passes on `Order::Checkpoint` with the request's descriptors, and gives `()`.
+    Checkpoint(pal_abi::launch::Checkpoint),
+    /// Gives `()`, and then writes the sandbox's [`Origin`](crate::checkpoint::Origin) to the request's pipe, in JSON.
+    Origin,
+    /// Like `Kill`, for a sandbox that has been saved: its launcher succeeds.
+    Retire,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,59 +1,99 @@
 //! The launcher's side of the control socket.
 
 use super::{Description, Name, Request};
+use crate::checkpoint::Origin;
 use crate::error::{Error, Result, fail, reason};
-use crate::text::{excerpt, quote, show};
+use crate::policy::Policy;
+use crate::text::show;
 use linux_sandbox::Device;
 use linux_sandbox::control::{Connection, Control, Listener, Remote};
 use pal_abi::launch::Order;
 use serde::Serialize;
-use std::ffi::OsString;
+use std::fs::File;
+use std::io::BufWriter;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
+
+/// Why an enclave can't be checkpointed. Its libOS takes no such order, so this only spares the wait.
+pub const SEALED: &str = "an enclave can't be checkpointed, since that would put its memory in the host's hands";
 
 /// What the launcher knows of its sandbox.
 pub struct Server {
-    command: String,
+    origin: Origin,
     started: Instant,
     devices: Vec<Arc<Device>>,
+    is_enclave: bool,
+    has_vault: bool,
+    is_retired: AtomicBool,
 }
 
 impl Server {
-    pub fn new(arguments: &[OsString], devices: &[Arc<Device>]) -> Self {
+    pub fn new(name: &Name, policy: &Policy, devices: &[Arc<Device>], is_enclave: bool) -> Self {
+        let origin = Origin::of(policy, name.to_string());
         Self {
-            command: excerpt(&arguments.iter().map(quote).collect::<Vec<_>>().join(" ")),
+            origin,
             started: Instant::now(),
             devices: devices.into(),
+            is_enclave,
+            has_vault: policy.has_vault(),
+            is_retired: false.into(),
         }
     }
 
-    pub fn listen(self, name: &Name) -> Result<Control> {
-        match Listener::claim(&name.0) {
+    pub fn listen(self: Arc<Self>) -> Result<(Arc<Self>, Control)> {
+        let (name, server) = (&self.origin.name, self.clone());
+        match Listener::claim(name) {
             Ok(Some(listener)) => {
-                Ok(Control { listener, service: Arc::new(move |connection, remote| self.serve(connection, remote)) })
+                let service = Arc::new(move |connection, remote: &_| server.serve(connection, remote));
+                Ok((self, Control { listener, service }))
             }
             Ok(None) => fail!("a sandbox named {name} is running; choose another name, or use `graphene kill {name}`"),
             Err(error) => fail!("--name: can't make the control socket: {}", reason(&error)),
         }
     }
 
+    /// Whether it was ended because it had been saved.
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(SeqCst)
+    }
+
     fn serve(&self, connection: Connection, remote: &Remote) {
-        let Ok((request, _)) = connection.receive() else {
-            return answer::<()>(&connection, Err(Error("its Graphene is too old for that; restart it".into())));
-        };
-        match request {
-            Request::Describe => {
-                let (command, seconds) = (self.command.clone(), self.started.elapsed().as_secs());
-                answer(&connection, Ok(Description { command, seconds }));
+        let refuse = |why: &str| answer::<()>(&connection, Err(Error(why.into())));
+        while let Ok((request, fds)) = connection.receive() {
+            let order = |order| answer(&connection, remote.order_with(order, &fds).map_err(deaf));
+            match request {
+                Request::Describe => {
+                    let (command, seconds) = (self.origin.command(), self.started.elapsed().as_secs());
+                    answer(&connection, Ok(Description { command, seconds }));
+                }
+                Request::Kill | Request::Retire => {
+                    self.is_retired.fetch_or(matches!(request, Request::Retire), SeqCst);
+                    remote.kill();
+                    // The end of this process closes it.
+                    return std::mem::forget(connection);
+                }
+                Request::Signal(number) => order(Order::Signal(number)),
+                Request::Device { path, is_granted } => answer(&connection, self.set_granted(&path, is_granted)),
+                Request::Checkpoint(_) if self.is_enclave => refuse(SEALED),
+                Request::Checkpoint(_) if self.has_vault => {
+                    refuse("a sandbox with an encrypted mount can't be checkpointed")
+                }
+                Request::Visit if self.is_enclave => refuse("an enclave runs only what its signed manifest says"),
+                Request::Visit => order(Order::Visit),
+                Request::ProcessSignal(pid, number) => order(Order::ProcessSignal(pid, number)),
+                Request::Checkpoint(how) => order(Order::Checkpoint(how)),
+                Request::Origin => {
+                    answer(&connection, Ok(()));
+                    let mut origin = self.origin.clone();
+                    origin.rights.note_devices(&self.devices);
+                    for pipe in fds {
+                        let _ = serde_json::to_writer(BufWriter::new(File::from(pipe)), &origin);
+                    }
+                }
             }
-            Request::Kill => {
-                remote.kill();
-                // The end of this process closes it.
-                std::mem::forget(connection);
-            }
-            Request::Signal(number) => answer(&connection, remote.order(Order::Signal(number)).map_err(deaf)),
-            Request::Device { path, is_granted } => answer(&connection, self.set_granted(&path, is_granted)),
         }
+        refuse("its Graphene is too old for that; restart it");
     }
 
     fn set_granted(&self, path: &[u8], is_granted: bool) -> Result<()> {

@@ -199,6 +199,10 @@ impl Policy {
         })
     }
 
+    pub fn has_vault(&self) -> bool {
+        self.tree.iter().any(|(_, node)| node.vault.is_some())
+    }
+
     /// The devices, none of which is open yet.
     pub fn devices(&self) -> Result<Vec<Arc<Device>>> {
         let rules = self.tree.iter().filter_map(|(path, node)| Some((path, node.device.clone()?)));

@@ -31,6 +31,9 @@ const MAX_TEXT: usize = 1000;
 #[derive(Default)]
 pub struct Reports {
     start_failure: Option<(StartProblem, Vec<u8>)>,
+    /// If the sandbox is being restored: how a message about that starts.
+    restoring: Option<String>,
+    restore_failure: Option<String>,
     first_panic: Option<String>,
     denials: Denials,
     refusals: Refusals,
@@ -44,6 +47,10 @@ pub struct Reports {
 }
 
 impl Reports {
+    pub fn new(restoring: Option<String>) -> Self {
+        Self { restoring, ..Self::default() }
+    }
+
     pub fn record(&mut self, report: Report) {
         match report {
             Report::StartFailed { problem, path } => _ = self.start_failure.get_or_insert((problem, path)),
@@ -64,10 +71,9 @@ impl Reports {
             Report::EnclaveStats(stats) => self.stats.add_enclave(stats),
             Report::Panicked(message) => _ = self.first_panic.get_or_insert(message),
             Report::EnclaveProblem(problem) => self.enclave.record(problem).iter().for_each(|line| say(line)),
-            // The sandbox acts on these itself.
-            Report::Stopped(_) | Report::Killed(_) => {}
-            // `Vaults` takes these.
-            Report::Vault(..) => {}
+            Report::RestoreFailed(why) => _ = self.restore_failure.get_or_insert(why),
+            // These have been acted on.
+            Report::Stopped(_) | Report::Killed(_) | Report::Vault(..) | Report::Warm => {}
         }
     }
 
@@ -83,6 +89,10 @@ impl Reports {
         }
         if let Ending::Passed(limit) = ending {
             return (ending, vec![limits::passed(&policy.limits, limit)]);
+        }
+        if let (Some(subject), Some(why)) = (&self.restoring, &self.restore_failure) {
+            let lines = [format!("{subject}: {}", clip(why))].into_iter().chain(self.refusals.explain(&policy.network));
+            return (Ending::Exited(OWN_ERROR), lines.collect());
         }
         if let Some(message) = &self.first_panic {
             let message = format!("a process ended on a bug in Graphene; please report it: {}", clip(message));

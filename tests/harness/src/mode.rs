@@ -34,8 +34,8 @@ impl Mode {
         }
     }
 
-    /// Selects this mode for a `graphene-run` that has no arguments yet.
-    pub(crate) fn select(self, launcher: Job) -> Job {
+    /// Selects this mode for a `graphene-run` or `graphene restore` that has no arguments yet.
+    pub fn select(self, launcher: Job) -> Job {
         match self {
             Self::Rewrite => launcher,
             Self::Trap => launcher.args(["--entry", "trap"]),

@@ -2,6 +2,7 @@
 
 mod databases;
 mod enclaves;
+mod moving;
 mod port;
 mod runtimes;
 mod tools;

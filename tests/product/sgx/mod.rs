@@ -81,3 +81,14 @@ pub fn quietly(launch: &Job) -> Outcome {
     outcome.stderr = rest.into();
     outcome
 }
+
+#[test]
+fn an_enclave_is_neither_checkpointed_nor_entered() {
+    let scratch = signed("echo ready; read line; echo intact");
+    let name = crate::named::unique_name(&scratch);
+    let mut enclave = simulate(&scratch).args(["--name", &name]).start();
+    enclave.expect("ready\n");
+    tool(&scratch, &format!("checkpoint {name} -o saved")).run().refuses(125, "an enclave can't be checkpointed");
+    tool(&scratch, &format!("exec {name} ls")).run().refuses(125, "only what its signed manifest says");
+    enclave.send("\n").expect("intact\n").finish().success();
+}

@@ -29,7 +29,8 @@ pub enum Owner {
 }
 
 impl Owner {
-    pub(crate) fn both_of(cell: CellId) -> [Self; 2] {
+    /// The two owners that an open file can be.
+    pub fn both_of(cell: CellId) -> [Self; 2] {
         [Self::Description(cell), Self::Flock(cell)]
     }
 
@@ -69,26 +70,28 @@ fn overlapping(ranges: &Ranges, start: u64, end: u64) -> impl Iterator<Item = Lo
     before.into_iter().chain(ranges.range(start..end.max(start))).map(|(_, lock)| *lock)
 }
 
+/// Who has locked what.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct LockTable {
+pub struct LockTable {
     files: BTreeMap<FileId, BTreeMap<Owner, Ranges>>,
     by_owner: Relation<Owner, FileId>,
     len: usize,
 }
 
 impl LockTable {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Lock> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = Lock> {
         self.files.values().flat_map(BTreeMap::values).flat_map(Ranges::values).copied()
     }
 
-    pub fn files_of(&self, owner: Owner) -> impl Iterator<Item = FileId> {
+    pub(crate) fn files_of(&self, owner: Owner) -> impl Iterator<Item = FileId> {
         self.by_owner.get(owner)
     }
 
+    /// The locks of one owner.
     pub fn owned_by(&self, owner: Owner) -> impl Iterator<Item = Lock> {
         self.files_of(owner)
             .filter_map(move |file| self.files.get(&file)?.get(&owner))
@@ -96,6 +99,7 @@ impl LockTable {
             .copied()
     }
 
+    /// Whether the owner has a lock on the file.
     pub fn has(&self, file: FileId, owner: Owner) -> bool {
         self.files.get(&file).is_some_and(|owners| owners.contains_key(&owner))
     }

@@ -23,8 +23,7 @@ mod status;
 
 pub use access::{Caller, Ownership, READ, WRITE};
 pub use cell::{CellId, CellState, MAILBOX_MESSAGES, MAILBOX_MODE, MAILBOX_READINESS, Value};
-pub(crate) use locks::LockTable;
-pub use locks::{FileId, Lock, Owner};
+pub use locks::{FileId, Lock, LockTable, Owner};
 pub(crate) use object::{Body, Object, Progress, View};
 pub use operation::{Adjustment, Adjustments, Answer, Message, Op, Selector, Stamp, WaiterId};
 pub use replica::{Attempt, LOG_BYTES, Pages, Replica, Word};
@@ -72,6 +71,12 @@ pub enum Request {
     Notify(ObjectId, Option<Vec<u8>>),
     /// Opens or uses a pty. Each request names what it gives.
     Pty(crate::pty::Request),
+    /// Gives a `Vec<u8>`: the encoded [`stored::Namespace`], or `E2BIG` above 16 MiB. The pages of each segment come
+    /// before it, for [`Member::take_memory`](crate::Member::take_memory).
+    Checkpoint,
+    /// In a restored sandbox: makes a cell an open description of the POSIX queue with this number, whatever has
+    /// become of its name. Gives its status, as an [`Answer`].
+    ReopenMailbox(u32, CellId),
 }
 
 /// The arguments of semget, msgget and shmget.

@@ -1,6 +1,7 @@
 //! PID 1's side of the protocol: its links, and what each message leads to.
 
 mod calls;
+mod checkpoint;
 mod ids;
 mod ipc;
 mod lifecycle;
@@ -234,6 +235,7 @@ impl<H: Clone> Leader<H> {
             Up::Close(pid, id) => self.close_object(self.resident(link, pid)?.pid, id),
             Up::Spoil(id) => self.spoil_lease(link, id),
             Up::Return(id, object) => self.take_back(link, id, object)?,
+            Up::Claim(ids) => self.claim_ids(link, ids),
             Up::Rejoin(_) => return Err(Malformed),
         }
         Ok(())

@@ -3,6 +3,7 @@
 use crate::record::{SIGCHLD, total};
 use crate::{Errno, Pid, Pin, Record, Result, State};
 use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 use linux_raw_sys::general::{__WALL, __WCLONE, WCONTINUED, WEXITED, WNOWAIT, WSTOPPED};
 use pal_abi::Usage;
 use serde::{Deserialize, Serialize};
@@ -125,6 +126,23 @@ impl Children {
         self.remove(child.record.pid);
         self.queues.extend(child.places().map(|place| (place, child.record.pid)));
         self.by_pid.insert(child.record.pid, child);
+    }
+
+    pub fn to_stored(&self, reaps_at_once: bool) -> stored::Family {
+        let mut all: Vec<&Child> = self.by_pid.values().collect();
+        all.sort_by_key(|child| child.rank);
+        let born_before_exec = all.partition_point(|child| child.rank < self.rank_at_exec) as u64;
+        let children = all.iter().map(|child| (child.record.pid, child.reported)).collect();
+        stored::Family { children, born_before_exec, reaped: self.usage.into(), reaps_at_once }
+    }
+
+    pub fn from_stored(family: &stored::Family, listed: impl Fn(Pid) -> Option<Record>) -> Option<Self> {
+        let (next_rank, rank_at_exec) = (family.children.len() as u64, family.born_before_exec);
+        let mut children = Self { next_rank, rank_at_exec, usage: family.reaped.into(), ..Self::default() };
+        for (rank, &(pid, reported)) in (0..).zip(&family.children) {
+            children.put(Child { record: listed(pid)?, rank, reported });
+        }
+        Some(children)
     }
 
     pub fn parent_execed(&mut self) {

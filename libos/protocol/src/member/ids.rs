@@ -54,6 +54,11 @@ impl Ids {
         self.batches.extend(batch.map(|batch| (batch.start, batch)));
     }
 
+    pub fn claim(&mut self, owner: Pid, id: Pid) {
+        self.batches.insert(id, Batch::of(id));
+        self.threads.insert(id, owner);
+    }
+
     pub fn batch_of(&self, id: Pid) -> Option<Batch> {
         self.batches.range(..=id).next_back().map(|(_, batch)| *batch).filter(|batch| id < batch.end)
     }

@@ -15,7 +15,7 @@ pub(super) struct Ipc<H> {
     pub locks: LockTable,
     /// The pages of the segments that are being attached.
     segments: BTreeMap<CellId, H>,
-    memories: BTreeMap<(Pid, ObjectId), H>,
+    pub memories: BTreeMap<(Pid, ObjectId), H>,
     pub leases: BTreeMap<ObjectId, super::leases::Lease>,
 }
 

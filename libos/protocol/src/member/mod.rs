@@ -1,5 +1,6 @@
 //! A picoprocess's side of the protocol: the stream, calls, and rejoining.
 
+mod checkpoint;
 mod children;
 mod ids;
 mod ipc;

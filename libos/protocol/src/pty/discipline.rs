@@ -59,6 +59,33 @@ impl Default for Discipline {
 }
 
 impl Discipline {
+    pub fn to_stored(&self) -> stored::Discipline {
+        let Self { settings, ref input, ref line, line_column, next_is_literal, is_stopped, ref screen } = *self;
+        let input = input.iter().map(|typed| (typed.byte(), !matches!(typed, Typed::Byte(_)))).collect();
+        let (line, output) = ((line.clone(), line_column), (screen.unread.clone().into(), screen.column));
+        stored::Discipline { settings: settings.into(), input, line, next_is_literal, is_stopped, output }
+    }
+
+    pub fn from_stored(record: stored::Discipline) -> Self {
+        let stored::Discipline { settings, input, line: (line, line_column), next_is_literal, is_stopped, output } =
+            record;
+        let input = input.into_iter().map(|typed| match typed {
+            (Some(byte), false) => Typed::Byte(byte),
+            (Some(byte), true) => Typed::LineEnd(byte),
+            (None, _) => Typed::EndOfFile,
+        });
+        let screen = Screen { unread: output.0.into(), column: output.1 };
+        Self {
+            settings: settings.into(),
+            input: input.collect(),
+            line,
+            line_column,
+            next_is_literal,
+            is_stopped,
+            screen,
+        }
+    }
+
     pub fn settings(&self) -> TerminalSettings {
         self.settings
     }

@@ -35,6 +35,8 @@ pub fn number_of(terminal: TerminalId) -> Option<u32> {
 /// The body of an [`ipc::Request::Pty`](crate::ipc::Request::Pty).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
+    /// In a restored sandbox: makes a cell an open file of the pty with this number, of its master if `true`.
+    Reopen(CellId, u32, bool),
     /// Makes a pty that belongs to this user, with the cell as its master. Gives its number, a `u32`.
     OpenMaster(CellId, u32),
     /// Makes the cell an open file of the slave with this number.

@@ -39,6 +39,24 @@ impl Pair {
         Self { user, is_locked: true, ..Self::default() }
     }
 
+    pub fn to_stored(&self) -> stored::Pty {
+        let Self { user, ref discipline, size, is_locked, is_deserted, packet_events, arrivals: _ } = *self;
+        stored::Pty {
+            user,
+            size: size.into(),
+            is_locked,
+            is_deserted,
+            packet_events,
+            discipline: discipline.to_stored(),
+        }
+    }
+
+    pub fn from_stored(record: &stored::Pty) -> Self {
+        let stored::Pty { user, ref size, is_locked, is_deserted, packet_events, ref discipline } = *record;
+        let (discipline, size) = (Discipline::from_stored(discipline.clone()), size.clone().into());
+        Self { user, discipline, size, is_locked, is_deserted, packet_events, arrivals: [0; 2] }
+    }
+
     pub fn status(&self) -> Status {
         Status {
             user: self.user,

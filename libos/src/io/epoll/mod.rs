@@ -6,6 +6,7 @@
 //!
 //! Lock order: `NESTING`, `members`, a member's state, a watched file's queue, `candidates`, the epoll's queue.
 
+mod checkpoint;
 mod member;
 mod own;
 

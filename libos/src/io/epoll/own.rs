@@ -230,21 +230,33 @@ impl OwnMembers {
     }
 }
 
-/// An edge that was reported is reported once more after a restore, if the file is still ready.
+impl OwnMembers {
+    /// Each member, with whether it is spent.
+    pub fn list(&self) -> Vec<(Fd, Arc<File>, Interest, bool)> {
+        let members: Vec<_> = self.members.lock().values().cloned().collect();
+        let describe =
+            |member: &Arc<Member>| Some((member.key().fd, member.file.upgrade()?, member.wanted, member.is_spent()));
+        members.iter().filter_map(describe).collect()
+    }
+
+    /// The other half of [`Self::list`]. An edge that was reported is reported once more, if the file is still ready.
+    pub fn add(&self, fd: Fd, file: &Arc<File>, wanted: Interest, is_spent: bool) -> Result<()> {
+        self.control(WatchAction::Add, fd, file, wanted)?;
+        self.members.lock().get(&Key::new(fd, file)).filter(|_| is_spent).inspect(|member| member.spend());
+        Ok(())
+    }
+}
+
 impl Save for OwnMembers {
     fn save(&self, out: &mut Saver) -> Result<()> {
-        let members: Vec<_> = self.members.lock().values().cloned().collect();
-        let saved = |member: &Arc<Member>| {
-            Some(((member.key().fd, member.file.upgrade()?), (member.wanted, member.is_spent())))
-        };
-        members.iter().filter_map(saved).collect::<Vec<_>>().save(out)
+        let members = self.list().into_iter().map(|(fd, file, wanted, is_spent)| ((fd, file), (wanted, is_spent)));
+        members.collect::<Vec<_>>().save(out)
     }
 
     fn restore(input: &mut Restorer) -> Result<Self> {
         let own = Self::default();
         for ((fd, file), (wanted, is_spent)) in input.restore::<Vec<((Fd, Arc<File>), (Interest, bool))>>()? {
-            own.control(WatchAction::Add, fd, &file, wanted)?;
-            own.members.lock().get(&Key::new(fd, &file)).filter(|_| is_spent).inspect(|member| member.spend());
+            own.add(fd, &file, wanted, is_spent)?;
         }
         Ok(own)
     }

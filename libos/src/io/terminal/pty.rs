@@ -71,6 +71,16 @@ fn edges(old: &Value, new: &Value) -> Readiness {
 }
 
 impl Pty {
+    pub fn to_stored(&self, place: stored::Place) -> stored::OpenKind {
+        stored::OpenKind::Pty { number: self.number, is_master: self.is_master, place }
+    }
+
+    pub fn reopen(task: &Task, number: u32, is_master: bool, flags: OpenFlags, at: Location) -> Result<Arc<File>> {
+        let cell = flags.new_cell([0; 3]);
+        ask::<()>(task, Request::Reopen(cell.share(), number, is_master))?;
+        Ok(File::new(Self { cell, number, is_master }, flags, Some(at)))
+    }
+
     fn perform<T: FromReply>(&self, task: &Task, op: Op) -> Result<T> {
         ask(task, Request::Use(self.cell.share(), op))
     }

@@ -4,9 +4,12 @@
 
 mod address;
 mod bytes;
+mod checkpoint;
 mod datagrams;
 mod label;
 mod options;
+
+pub use options::settable_options;
 
 use super::blocking::Blocking;
 use super::{Details, Kind, MessageFlags, Options, Outgoing, Setting, Socket};

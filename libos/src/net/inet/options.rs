@@ -77,6 +77,17 @@ fn kept(level: u32, name: u32) -> Option<u64> {
     LABEL_SWITCHES.iter().chain(&IDLE_SWITCHES).position(|kept| *kept == (level, name)).map(|index| 1 << index)
 }
 
+/// The level and name of each option beyond `SOL_SOCKET` that only the guest changes.
+pub fn settable_options() -> impl Iterator<Item = (u32, u32)> {
+    use SocketOption::{PathMtuV4, PathMtuV6, QuickAcknowledge, SegmentSize};
+    const NAMES: u32 = 80;
+    let all = [IP, IPV6, TCP].into_iter().flat_map(|level| (1..NAMES).map(move |name| (level, name)));
+    all.filter(|&(level, name)| match hosts(level, name) {
+        Some(PathMtuV4 | PathMtuV6 | QuickAcknowledge | SegmentSize) => false,
+        option => option.is_some() || kept(level, name).is_some(),
+    })
+}
+
 impl InetSocket {
     pub(super) fn is_kept_on(&self, level: u32, name: u32) -> bool {
         kept(level, name).is_some_and(|bit| self.options.get(Setting::FamilySwitches) & bit != 0)

@@ -39,6 +39,10 @@ impl Name {
         Self::new(alloc::format!("\0{:05x}", number % (1 << 20)).as_bytes())
     }
 
+    pub fn from_text(text: &[u8]) -> Option<Self> {
+        (text.len() <= MAX_NAME).then(|| Self::new(text))
+    }
+
     fn new(text: &[u8]) -> Self {
         let mut name = Self { len: text.len() as u16, ..Self::default() };
         name.bytes[..text.len()].copy_from_slice(text);
@@ -77,6 +81,8 @@ pub struct Card {
     pub name: Name,
     /// Non-zero if it had `SO_PASSCRED` on.
     pub wants_senders: u16,
+    /// On a client's card and on those of a pair: tells a checkpoint which two sockets are connected.
+    pub link: [u8; 8],
 }
 
 impl Save for Card {

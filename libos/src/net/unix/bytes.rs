@@ -36,7 +36,7 @@ impl UnixSocket {
         } else {
             let mut head = vec![0; total.min(MAX_ENVELOPED)];
             data.gather(0, &mut head)?;
-            let envelope = envelope::seal(&message.control.files, sender)?;
+            let envelope = envelope::seal_for_bytes(head.len(), &message.control.files, sender)?;
             blocking.retry(&self.near, || envelope::post(&self.near, &head, &envelope))?
         };
         if done == total {

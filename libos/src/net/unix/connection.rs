@@ -68,7 +68,7 @@ impl UnixSocket {
         Ok(())
     }
 
-    fn publish(&self, state: &mut State, key: &[u8], card: Card) -> Result<()> {
+    pub(super) fn publish(&self, state: &mut State, key: &[u8], card: Card) -> Result<()> {
         names::publish(self.kind, key, [&self.near, state.far.as_deref().ok_or(Errno::EINVAL)?], card)?;
         state.far = None;
         Ok(())
@@ -96,7 +96,8 @@ impl UnixSocket {
         let request = |state: &mut State| {
             ensure!(state.phase != Phase::Connected, EISCONN);
             let far = state.far.as_deref().ok_or(Errno::EINVAL)?;
-            let own = self.card(effective_identity(task), state.own.name);
+            let link = crate::unique::number().to_ne_bytes();
+            let own = Card { link, ..self.card(effective_identity(task), state.own.name) };
             match pal().rpc_send_handle(&listener, own.as_bytes().into(), [far][..].into()) {
                 Err(Error::BrokenPipe | Error::Reset) => return Err(Errno::ECONNREFUSED),
                 outcome => outcome?,

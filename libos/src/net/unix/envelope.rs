@@ -18,9 +18,14 @@ const MAX_SAVED: usize = 64 << 10;
 
 /// The first message in an envelope has the saved form. Later ones only bring the handles that it had no room for.
 pub fn seal(files: &[Arc<File>], sender: Option<Identity>) -> Result<Handle> {
-    files.iter().try_for_each(|file| file.ops().prepare_to_share(file))?;
+    seal_for_bytes(0, files, sender)
+}
+
+/// The same for `len` bytes of a stream. No peek shows where they begin, and a checkpoint must know.
+pub fn seal_for_bytes(len: usize, files: &[Arc<File>], sender: Option<Identity>) -> Result<Handle> {
+    files.iter().try_for_each(File::prepare_to_share)?;
     let mut saved = Saver::default();
-    saved.put(&sender)?;
+    saved.put(&(len, sender))?;
     files.to_vec().save(&mut saved)?;
     ensure!(saved.bytes.len() <= MAX_SAVED, ETOOMANYREFS);
     let [envelope, opening] = pipe(Kind::Sequenced)?;
@@ -40,12 +45,17 @@ pub fn post(stream: &Handle, bytes: &[u8], envelope: &Handle) -> Result<usize> {
 pub fn open(envelope: &Handle, peek: bool, details: &mut Details) -> Option<Identity> {
     let mut sender = None;
     let files = read(envelope, peek).and_then(|mut saved| {
-        sender = saved.take()?;
+        (_, sender) = saved.take::<(usize, _)>()?;
         saved.restore()
     });
     details.flags.set(MessageFlags::MSG_CTRUNC, files.is_err());
     details.control.files = files.unwrap_or_default();
     sender
+}
+
+/// What [`seal_for_bytes`] was told.
+pub fn bytes_of(envelope: &Handle) -> Result<usize> {
+    read(envelope, true)?.take()
 }
 
 fn read(envelope: &Handle, peek: bool) -> Result<Restorer> {

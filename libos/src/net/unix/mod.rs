@@ -7,6 +7,7 @@
 
 mod address;
 mod bytes;
+pub mod checkpoint;
 mod connection;
 mod courier;
 mod envelope;
@@ -24,6 +25,7 @@ use crate::host::{self, pal};
 use crate::snapshot::{Save, Saver, saved_fields};
 use crate::sync::Mutex;
 use crate::task::Task;
+use crate::unique;
 use address::{Card, Name};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -94,7 +96,8 @@ impl UnixSocket {
     }
 
     pub fn pair(task: &Task, kind: Kind) -> Result<[Self; 2]> {
-        let card = Card { identity: effective_identity(task), ..Card::default() };
+        let link = unique::number().to_ne_bytes();
+        let card = Card { identity: effective_identity(task), link, ..Card::default() };
         let connected = State { phase: Phase::Connected, peer: card, own: card, ..State::default() };
         let [mut first, mut second] = if kind == Kind::Datagram {
             let ([first, first_far], [second, second_far]) = (pipe(kind)?, pipe(kind)?);
@@ -110,12 +113,16 @@ impl UnixSocket {
     }
 
     fn with(kind: Kind, near: Handle, state: State) -> Self {
+        Self::sharing(kind, near.into(), state)
+    }
+
+    fn sharing(kind: Kind, near: Arc<Handle>, state: State) -> Self {
         let state = SharedState::new(kind, state);
-        Self { kind, near: near.into(), state, options: Arc::default(), twin_options: None, recent: Mutex::default() }
+        Self { kind, near, state, options: Arc::default(), twin_options: None, recent: Mutex::default() }
     }
 
     fn card(&self, identity: Identity, name: Name) -> Card {
-        Card { identity, name, wants_senders: self.options.is_on(SO_PASSCRED).into() }
+        Card { identity, name, wants_senders: self.options.is_on(SO_PASSCRED).into(), link: [0; 8] }
     }
 }
 

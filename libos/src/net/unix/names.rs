@@ -25,7 +25,7 @@ fn host_name(entry: Entry, kind: Kind, key: &[u8]) -> Vec<u8> {
 }
 
 /// A path names a socket by its file, so every path to that file does.
-fn key_of_file(file: &Metadata) -> Vec<u8> {
+pub fn key_of_file(file: &Metadata) -> Vec<u8> {
     [b"/", [file.device, file.inode].as_bytes()].concat()
 }
 

@@ -115,10 +115,10 @@ pub fn mq_notify(task: &Task, fd: Fd, event: GuestPtr<SignalEvent>) -> Result<()
     let notification = event.read_optional()?.map(|event| match event.method {
         SIGEV_NONE => Ok(Notification::Nothing),
         SIGEV_SIGNAL if event.signal == 0 => Ok(Notification::Nothing),
-        SIGEV_SIGNAL => Ok(Notification::Signal(Signal::new(event.signal)?, event.value)),
+        SIGEV_SIGNAL => Ok(Notification::Signal(Signal::new(event.signal)?.number(), event.value)),
         SIGEV_THREAD => {
             let (socket, cookie) = (Fd(event.signal), GuestPtr::new(event.value as usize).read()?);
-            NetlinkSocket::of(&*task.files.get(socket)?).map(|_| Notification::Cookie(socket, cookie))
+            NetlinkSocket::of(&*task.files.get(socket)?).map(|_| Notification::Cookie(socket.0, cookie))
         }
         _ => Err(Errno::EINVAL),
     });

@@ -1,9 +1,11 @@
 //! `graphene inspect`: what one of Graphene's own files holds.
 
+mod checkpoint;
 mod signed;
 
 pub use signed::{cautions, identity};
 
+use crate::checkpoint::DataKey;
 use crate::error::{Error, Result, fail, reason};
 use crate::text::show;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
@@ -28,15 +30,18 @@ struct Kind {
     /// What such a file starts with.
     magic: &'static [u8],
     name: &'static str,
-    describe: fn(&Path) -> Result<Description>,
+    describe: fn(&Path, Option<&DataKey>) -> Result<Description>,
 }
 
-const KINDS: &[Kind] = &[Kind { magic: sgx_signing::MAGIC, name: "a signed manifest", describe: signed::describe }];
+const KINDS: &[Kind] = &[
+    Kind { magic: sgx_signing::MAGIC, name: "a signed manifest", describe: |path, _| signed::describe(path) },
+    Kind { magic: crate::checkpoint::MAGIC, name: "a checkpoint", describe: checkpoint::describe },
+];
 
 pub fn grammar() -> Command {
-    Command::new("inspect").about("Verify and describe a file that Graphene wrote, such as a signed manifest").args([
+    Command::new("inspect").about("Verify and describe a signed manifest, a checkpoint or a vault").args([
         Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The file"),
-        super::file_option("key", "The key of a vault"),
+        super::file_option("key", "The key of a vault, or of an encrypted checkpoint"),
         Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON"),
     ])
 }
@@ -46,10 +51,10 @@ pub fn run(matches: &ArgMatches) -> Result<()> {
     if path.join(vault::FILE_NAME).exists() {
         return super::vault::describe(&path, super::file(matches, "key")?.as_deref())?.print(as_json);
     }
-    print(&path, as_json)
+    print(&path, super::checkpoint::key(matches)?.as_ref(), as_json)
 }
 
-pub fn print(path: &Path, as_json: bool) -> Result<()> {
+pub fn print(path: &Path, key: Option<&DataKey>, as_json: bool) -> Result<()> {
     let unreadable = |error| Error(format!("can't read {}: {}", show(path), reason(&error)));
     if !path.metadata().map_err(unreadable)?.is_file() {
         fail!("{} is a directory, pipe or device; name a regular file", show(path));
@@ -60,5 +65,5 @@ pub fn print(path: &Path, as_json: bool) -> Result<()> {
         let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
         fail!("{} isn't {}; for a manifest in TOML, use `graphene check`", show(path), names.join(" or "));
     };
-    (kind.describe)(path)?.print(as_json)
+    (kind.describe)(path, key)?.print(as_json)
 }

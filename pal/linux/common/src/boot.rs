@@ -28,6 +28,8 @@ pub struct Boot {
     pub restrictions: u64,
     /// Where in `libos` the image starts, at a page boundary.
     pub libos_offset: u64,
+    /// What to add to the host's monotonic clock.
+    pub clock_offset: i64,
     /// The length of the config.
     pub config_len: u32,
     /// The number of mounts.

@@ -74,6 +74,10 @@ pub enum Request<'a> {
     Send(bool),
     /// \[pipe\] Gives a pipe that holds a copy of what a one-way pipe does, and has no writer.
     Peek,
+    /// \[two-way pipe\] Sets where its next peek starts.
+    PeekFrom(Option<u32>),
+    /// \[stream\] Gives its `Holding`s, after this many.
+    Holdings(u32),
     /// \[pipe\] The result is the capacity of a two-way pipe, after raising it to this.
     Capacity(u64),
     /// \[file\] Gives a connection to the Unix socket of the host's that is this writable mount.

@@ -37,6 +37,22 @@ fn nanoseconds(time: __kernel_timespec) -> u64 {
 
 #[inline]
 pub fn now(clock: Clock) -> Result<u64> {
+    hosts_now(clock).map(|time| time.saturating_add_signed(offset(clock)))
+}
+
+/// How far the sandbox's clock is ahead of the host's.
+#[inline]
+fn offset(clock: Clock) -> i64 {
+    if clock == Clock::Monotonic { sandbox::get().boot.clock_offset } else { 0 }
+}
+
+/// A reading of the sandbox's clock, as one of the host's.
+pub fn for_host(clock: Clock, time: u64) -> u64 {
+    time.saturating_add_signed(offset(clock).saturating_neg())
+}
+
+#[inline]
+fn hosts_now(clock: Clock) -> Result<u64> {
     let id = if clock == Clock::Calendar { CLOCK_REALTIME } else { CLOCK_MONOTONIC };
     let mut time = timespec(0);
     // SAFETY: the function only fills `time`.

@@ -114,7 +114,7 @@ pub fn clear(event: &Handle) -> Result<()> {
 #[inline]
 fn sleep(address: usize, scope: u32, expected: u32, wait: &Wait) -> Result<()> {
     let attempt = |interruptible, deadline: Deadline| {
-        let time = clock::timespec(deadline.time);
+        let time = clock::timespec(clock::for_host(deadline.clock, deadline.time));
         let time = if deadline.time == u64::MAX { core::ptr::null() } else { &raw const time };
         let clock = if deadline.clock == Clock::Calendar { FUTEX_CLOCK_REALTIME } else { 0 };
         let arguments =

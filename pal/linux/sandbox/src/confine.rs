@@ -129,7 +129,12 @@ impl Setup<'_> {
         let standard = standard_streams()?;
         let kept = self.heritage.map(|heritage| heritage.streams.take()).unwrap_or_default();
         let streams: Vec<_> = standard.iter().copied().chain(kept.iter().map(AsFd::as_fd)).collect();
-        let gifts = streams.iter().copied().chain([random.as_fd()]).chain(self.plan.trace.as_ref().map(AsFd::as_fd));
+        let checkpoint = self.plan.checkpoint.take();
+        let gifts = streams
+            .iter()
+            .copied()
+            .chain([random.as_fd()])
+            .chain(self.plan.trace.iter().chain(&checkpoint).map(AsFd::as_fd));
         let inherited = gifts.map(Inherited::describe).collect::<Result<Vec<_>, _>>().to("examine a stream")?;
         let pal = images::pal().to("make the PAL's file")?;
         let memory_mount = monitor::identify(&pal).to("examine the PAL's file")?.mount;
@@ -176,7 +181,7 @@ impl Setup<'_> {
         if let Some(rules) = guests_rules.take_if(|_| landlock >= Some(landlock::FIRST_WITH_MOVES)) {
             rules.enforce().to("set up Landlock")?;
         }
-        drop(kept);
+        drop((kept, checkpoint));
         let accounts = self.accounts(&roots).to("measure the private directories")?;
         let mut restrictions = if accounts.counts_memfds { restriction::NO_ANONYMOUS_SHARING } else { 0 };
         if grants.is_some() && landlock < Some(landlock::FIRST_WITH_SCOPES) {
@@ -189,6 +194,7 @@ impl Setup<'_> {
             capabilities: self.capabilities(&roots).bits(),
             restrictions,
             libos_offset,
+            clock_offset: self.plan.config.resumption.map_or(0, |resumption| resumption.clock_offset),
             config_len: config.len() as u32,
             mount_count: roots.mounts.len() as u32,
             libos: libos.as_raw_fd(),
@@ -255,6 +261,8 @@ impl Setup<'_> {
 
     fn capabilities(&self, roots: &Roots) -> Capabilities {
         let mut capabilities = if self.plan.basic { Capabilities::empty() } else { !self.layers.withheld };
+        // This one says whom to trust, and is no mechanism that a host could lack.
+        capabilities |= Capabilities::TRUSTED_LAUNCHER - self.layers.withheld;
         capabilities.set(Capabilities::GUEST_VIEW, self.has_guest_view(roots));
         capabilities
     }

@@ -5,7 +5,9 @@
 //! each side asks the kernel who its peer is, and hangs up on another user.
 
 use crate::channel::{self, NO_FDS};
+use crate::os::{self, SignalQueue};
 use pal_abi::launch::Order;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -16,7 +18,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 /// The longest name of a sandbox. With the rest of its address it fits a `sockaddr_un`.
@@ -91,8 +93,14 @@ impl Connection {
         connect(name).or_else(|| places().ok()?.iter().filter(is_alias).find_map(|place| connect(place)))
     }
 
+    /// One whose other end is to be handed on.
+    pub fn pair() -> io::Result<(Self, OwnedFd)> {
+        let [socket, other] = channel::pair()?;
+        Ok((Self { socket, peer: None }, other))
+    }
+
     fn with_owner(socket: OwnedFd) -> Option<Self> {
-        let (peer, user) = crate::os::peer_of(socket.as_fd()).ok()?;
+        let (peer, user) = os::peer_of(socket.as_fd()).ok()?;
         (user == process::geteuid().as_raw()).then_some(Self { socket, peer })
     }
 
@@ -134,17 +142,60 @@ impl Connection {
     }
 }
 
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// Signals that a command passes on. They are blocked for good, in threads that start later too.
+pub struct Signals(SignalQueue);
+
+impl Signals {
+    pub fn hold(signals: &[i32]) -> io::Result<Self> {
+        let set = signals.iter().map(|&signal| os::only(signal)).sum();
+        os::set_signal_mask(set);
+        Ok(Self(SignalQueue::new(set)?))
+    }
+
+    pub fn take(&self) -> Option<u8> {
+        self.0.take().map(|info| info.ssi_signo as u8)
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 /// What the launcher can do to its running sandbox.
 pub struct Remote {
     /// The other end of `Device::Launcher`.
     pub(crate) stream: OwnedFd,
     pub(crate) first_process: OwnedFd,
+    /// Keeps an order and its descriptors together.
+    pub(crate) turn: Mutex<()>,
 }
 
 impl Remote {
     /// Tells the first picoprocess, which may not listen.
     pub fn order(&self, order: Order) -> io::Result<()> {
+        self.order_with(order, &[])
+    }
+
+    /// The same for an order that takes descriptors.
+    pub fn order_with(&self, order: Order, fds: &[OwnedFd]) -> io::Result<()> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        // A socket that says so has room for both messages.
+        let mut stream = [PollFd::new(&self.stream, PollFlags::OUT)];
+        if !fds.is_empty() && poll(&mut stream, Some(&Timespec::default()))? == 0 {
+            return Err(Errno::AGAIN.into());
+        }
         channel::send(&self.stream, [&postcard::to_allocvec(&order).map_err(|_| Errno::INVAL)?], NO_FDS)?;
+        if !fds.is_empty() {
+            channel::send(&self.stream, [&[0]], fds)?;
+        }
         Ok(process::pidfd_send_signal(&self.first_process, Signal::URG)?)
     }
 

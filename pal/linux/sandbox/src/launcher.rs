@@ -189,7 +189,7 @@ impl Sandbox {
                 (Some((News::Started, Some(first_process))), _) => {
                     let resolver = Resolver::new(plan.network.clone(), resolver);
                     let deputies = Deputies::new(petitions).to("prepare for splits")?;
-                    let remote = Arc::new(Remote { stream, first_process });
+                    let remote = Arc::new(Remote { stream, first_process, turn: Default::default() });
                     return Ok(Some(Self { monitor, remote, resolver, deputies, witness }));
                 }
                 (Some((News::NoNamespaces, _)), _) => return Ok(None),
@@ -212,6 +212,10 @@ impl Sandbox {
             .try_for_each(|number| os::replace_standard_stream(number, remote.first_process.as_fd()))
             .to("let go of the standard streams")?;
         let stream = &remote.stream;
+        if let Some(file) = standing.plan.checkpoint.take() {
+            // If the first picoprocess has ended, there will be news of that.
+            let _ = channel::send(stream, [&[0]], &[file]);
+        }
         let mut relay = Relay::new(&remote, witness);
         let mut buffer = Vec::with_capacity(MAX_MESSAGE);
         let mut fatal_signal = None;

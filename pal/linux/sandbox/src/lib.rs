@@ -45,6 +45,9 @@ pub use plan::*;
 pub use privileged::hides_root_files;
 pub use rules::{ANY_PORT, Hosts, Rule, Rules, is_host_name};
 
+/// An extended attribute that no guest can read or write, whatever its mounts show: only the monitor makes such calls.
+pub const SECRET_XATTR: &str = "user.graphene.secret";
+
 /// The host calls that a picoprocess may make: each one's name, and the reason.
 pub fn allowed_host_calls() -> Vec<(&'static str, &'static str)> {
     linux_common::allowed::HOST_CALLS.iter().map(|row| (row.name(), row.reason)).collect()

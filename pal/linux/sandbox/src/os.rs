@@ -184,6 +184,13 @@ pub fn signal_on_input(socket: BorrowedFd<'_>, signal: c_int) -> Result<()> {
     Ok(())
 }
 
+/// Sets `SO_PEEK_OFF`.
+pub fn set_peek_offset(socket: BorrowedFd<'_>, offset: c_int) -> Result<()> {
+    let (level, option, len) = (libc::SOL_SOCKET, libc::SO_PEEK_OFF, size_of::<c_int>());
+    // SAFETY: the kernel only reads.
+    lift(unsafe { syscall!(__NR_setsockopt, socket.as_raw_fd(), level, option, &raw const offset, len) }).map(drop)
+}
+
 /// The process at the other end of a Unix socket, if this PID namespace has it, and its user.
 pub fn peer_of(socket: BorrowedFd<'_>) -> Result<(Option<Pid>, u32)> {
     let (mut peer, mut len) = (libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX }, size_of::<libc::ucred>() as u32);

@@ -84,6 +84,7 @@ fn main() -> ExitCode {
         trace: None,
         basic: host == "linux-basic",
         enclave: None,
+        checkpoint: Default::default(),
     };
     ExitCode::from(match linux_sandbox::run(plan, &mut print) {
         Ok(Ending::Exited(code)) => code,

@@ -4,6 +4,7 @@
 //! it in place, in the leader's heap, and in a message. As on Linux, whoever makes a change also carries out the waiting
 //! operations that it allows; so no waiter misses a state, however brief.
 
+mod checkpoint;
 mod heap;
 mod queue;
 mod semaphores;

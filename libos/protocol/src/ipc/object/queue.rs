@@ -164,3 +164,27 @@ impl View<'_> {
         self.serve_senders(time);
     }
 }
+
+impl View<'_> {
+    pub(super) fn queue_to_stored(&self, status: QueueStatus) -> stored::Queue {
+        let messages = self.heap.nodes(line(MESSAGES)).map(|node| (self.tag(node), self.heap.text(node))).collect();
+        let [sent, received] = [status.sent, status.received].map(|stamp| (stamp.pid, stamp.time));
+        stored::Queue { capacity: status.capacity, max_size: status.max_size, sent, received, messages }
+    }
+}
+
+impl Object {
+    /// They may be more than its capacity, which can have been lowered.
+    pub(super) fn with_messages(mut self, record: &stored::Queue) -> Result<Self> {
+        for (tag, text) in &record.messages {
+            self.make_room(&Op::Send { message: Message { tag: *tag, text: text.clone() }, wait: false });
+            let view = self.view();
+            view.enqueue(Stamp::default(), view.heap.allocate([*tag as u32, (tag >> 32) as u32, 0, 0, 0, 0], text)?);
+        }
+        for (at, (pid, time)) in [(SENT, record.sent), (RECEIVED, record.received)] {
+            self.view().heap.set(at, pid);
+            self.view().heap.set_wide(at + 1, time);
+        }
+        Ok(self)
+    }
+}

@@ -188,3 +188,33 @@ impl View<'_> {
 fn changed_by(list: &[Adjustment]) -> impl Iterator<Item = u16> {
     list.iter().filter(|adjustment| adjustment.change != 0).map(|adjustment| adjustment.index)
 }
+
+impl View<'_> {
+    pub(super) fn set_to_stored(&self, operated: u64) -> stored::ObjectBody {
+        let values = (0..self.count()).map(|index| (self.value(index as u16), self.heap.get(place(index) + LAST_USER)));
+        let accounts = self.participants().into_iter().flat_map(|pid| {
+            let nodes = self.left_by(pid).filter(|node| !self.is_waiter(*node));
+            nodes.map(move |node| (pid, self.heap.get(node + INDEX) as u16, self.heap.get(node + OWED) as i16))
+        });
+        stored::ObjectBody::Semaphores { values: values.collect(), undo: accounts.collect(), operated }
+    }
+}
+
+impl Object {
+    pub(super) fn with_values(
+        mut self,
+        values: &[(u16, Pid)],
+        undo: &[(Pid, u16, i16)],
+        operated: u64,
+    ) -> Result<Self> {
+        (0..).zip(values).for_each(|(index, &(value, pid))| self.view().set_value(pid, index, value));
+        self.view().heap.set_wide(OPERATED, operated);
+        for &(pid, index, owed) in undo {
+            require(usize::from(index) < values.len(), Errno::EINVAL)?;
+            self.make_room(&Op::Adjust(Adjustments::new()));
+            let heap = self.view().heap;
+            heap.insert(bucket(pid), heap.allocate([pid, 0, index.into(), owed as u32, 0, 0], &[])?, None);
+        }
+        Ok(self)
+    }
+}

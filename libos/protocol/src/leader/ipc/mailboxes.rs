@@ -31,6 +31,29 @@ impl Mailboxes {
     pub fn forget(&mut self, pid: Pid) {
         self.requests.retain(|_, (requester, _)| *requester != pid);
     }
+
+    /// Adds what a POSIX queue has beyond its messages. A request's text is an encoded [`stored::Notification`].
+    pub fn complete(&self, id: ObjectId, mut record: stored::Object) -> Result<stored::Object> {
+        if let (Some(&Mailbox { user, charge, .. }), stored::ObjectBody::Queue(queue)) =
+            (self.all.get(&id), &record.body)
+        {
+            let name = self.by_name.iter().find(|(_, named)| **named == id).map(|(name, _)| name.clone());
+            let request = self.requests.get(&id).map(|(pid, text)| postcard::from_bytes(text).map(|it| (*pid, it)));
+            let request = request.transpose().map_err(|_| Errno::EIO)?;
+            record.body = stored::ObjectBody::Mailbox(queue.clone(), stored::Mailbox { name, user, charge, request });
+        }
+        Ok(record)
+    }
+
+    pub fn restore(&mut self, id: ObjectId, record: &stored::Mailbox) -> Result<()> {
+        let charge = record.charge.min(u32::MAX.into());
+        self.all.insert(id, Mailbox { is_linked: record.name.is_some(), user: record.user, charge });
+        self.by_name.extend(record.name.clone().map(|name| (name, id)));
+        if let Some((pid, notification)) = &record.request {
+            self.requests.insert(id, (*pid, postcard::to_allocvec(notification).map_err(|_| Errno::EINVAL)?));
+        }
+        Ok(())
+    }
 }
 
 impl<H: Clone> Leader<H> {
@@ -52,6 +75,13 @@ impl<H: Clone> Leader<H> {
         };
         self.anchor_cell(origin, cell, id, None);
         self.status(id)
+    }
+
+    pub(super) fn reopen_mailbox(&mut self, origin: Origin, number: u32, cell: CellId) -> Result<Status> {
+        let id = ObjectId { kind: Kind::Mailbox, number };
+        self.check_unanchored(origin.link, cell)
+            .and(self.status(id))
+            .inspect(|_| self.anchor_cell(origin, cell, id, None))
     }
 
     fn find_mailbox(&self, name: &[u8]) -> Result<Option<ObjectId>> {

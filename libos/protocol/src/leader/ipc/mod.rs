@@ -108,6 +108,8 @@ impl<H: Clone> Leader<H> {
             }
             Request::UseMailbox(cell, ref op) => return Ok(self.use_mailbox(origin, cell, op)?.map(Reply::from)),
             Request::UnlinkMailbox(ref caller, ref name) => Reply::Done(self.unlink_mailbox(caller, name)?),
+            Request::Checkpoint => self.encode_namespace(origin)?.into(),
+            Request::ReopenMailbox(number, cell) => status(self.reopen_mailbox(origin, number, cell)?),
             Request::Pty(ref request) => self.serve_pty(origin.link, request)?,
             Request::Notify(id, ref text) => Reply::Done(self.request_mail(origin.pid, id, text.as_deref())?),
         }))

@@ -277,3 +277,40 @@ impl<H: Clone> Leader<H> {
         self.hold(id, |view| view.status())
     }
 }
+
+/// Checkpoints.
+impl<H: Clone> Leader<H> {
+    pub(in crate::leader) fn objects_to_stored(&mut self) -> Result<Vec<stored::Object>> {
+        require(self.ipc.objects.unswept.is_empty(), POSTPONED)?;
+        let present = self.ipc.objects.entries.iter().filter(|(_, entry)| !entry.removed);
+        let ids: Vec<ObjectId> = present.map(|(id, _)| *id).collect();
+        // All are tried, so that every lease is recalled at once.
+        let records: Vec<_> = ids.iter().map(|&id| self.hold(id, |view| view.to_stored())).collect();
+        ids.into_iter().zip(records).map(|(id, record)| self.ipc.mailboxes.complete(id, record?)).collect()
+    }
+
+    pub(in crate::leader) fn send_segments(&mut self, Origin { link, pid, .. }: Origin) {
+        let entries = self.ipc.objects.entries.iter();
+        for (id, pages) in entries.filter_map(|(id, entry)| Some((*id, entry.pages.clone()?))).collect::<Vec<_>>() {
+            self.send_with(link, &Down::Memory(pid, id), vec![pages], false);
+        }
+    }
+
+    pub(in crate::leader) fn restore_objects(
+        &mut self,
+        records: &[stored::Object],
+        mut segments: BTreeMap<u32, H>,
+    ) -> Result<()> {
+        for record in records {
+            let object = Object::from_stored(record)?;
+            let debtors = object.view().participants();
+            let pages = object.view().segment().and_then(|_| segments.remove(&record.number));
+            let id = self.add_object(object, pages)?;
+            debtors.into_iter().for_each(|pid| self.ipc.objects.set_user(id, pid, true));
+            if let stored::ObjectBody::Mailbox(_, mailbox) = &record.body {
+                self.ipc.mailboxes.restore(id, mailbox)?;
+            }
+        }
+        Ok(())
+    }
+}

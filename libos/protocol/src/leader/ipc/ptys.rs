@@ -32,6 +32,11 @@ impl<H: Clone> Leader<H> {
                 self.add_pty_end(cell, number, Side::Slave);
                 Ok(().into())
             }
+            pty::Request::Reopen(cell, number, is_master) => {
+                self.check_pty_cell(link, cell)?;
+                self.add_pty_end(cell, number, if is_master { Side::Master } else { Side::Slave });
+                Ok(().into())
+            }
             pty::Request::Use(cell, ref op) => {
                 self.ipc.cells.get(link, cell)?;
                 let (number, side) = *ptys.ends.get(&cell).ok_or(Errno::EIO)?;
@@ -42,6 +47,14 @@ impl<H: Clone> Leader<H> {
                 reply
             }
         }
+    }
+
+    pub(in crate::leader) fn ptys_to_stored(&self) -> Vec<(u32, stored::Pty)> {
+        self.ipc.ptys.pairs.iter().map(|(number, pair)| (*number, pair.to_stored())).collect()
+    }
+
+    pub(in crate::leader) fn restore_ptys(&mut self, records: &[(u32, stored::Pty)]) {
+        self.ipc.ptys.pairs = records.iter().map(|(number, record)| (*number, Pair::from_stored(record))).collect();
     }
 
     fn check_pty_cell(&self, link: LinkId, cell: CellId) -> Result<()> {

@@ -9,6 +9,7 @@ mod relay;
 use crate::helper::{self, Helper};
 use crate::{audit, channel};
 use bell::Bell;
+use pal_abi::Ioctl;
 use relay::Relay;
 use rustix::fs::{self, CWD, FileType, MemfdFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -82,6 +83,21 @@ impl Device {
         let mut bytes = vec![0; 16 << 10];
         let len = self.settings.read_at(&mut bytes, 0).unwrap_or(0);
         postcard::from_bytes(&bytes[..len]).unwrap_or_default()
+    }
+
+    /// Gives it those of an earlier run, before it is granted. Any that its rule wouldn't let the guest make is left out.
+    pub fn preset(&self, settings: &[Setting]) -> io::Result<()> {
+        let lasting = |request: &u32| Ioctl::of(*request).and_then(|ioctl| ioctl.setting);
+        let is_allowed = |setting: &&Setting| {
+            self.rule.ioctls.iter().filter_map(lasting).any(|request| request == setting.request)
+                && Ioctl::of(setting.request).is_some_and(|ioctl| ioctl.input == setting.argument.len())
+        };
+        let allowed: Vec<_> = settings.iter().filter(is_allowed).take(relay::MAX_SETTINGS).collect();
+        self.settings.write_all_at(&postcard::to_allocvec(&allowed).map_err(io::Error::other)?, 0)
+    }
+
+    pub fn is_granted(&self) -> bool {
+        self.relay.lock().unwrap_or_else(PoisonError::into_inner).as_ref().is_some_and(|(_, has_device)| *has_device)
     }
 
     fn open_on_host(&self) -> io::Result<OwnedFd> {

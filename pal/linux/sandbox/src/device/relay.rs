@@ -15,7 +15,7 @@ use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::OwnedFd;
 
 /// The oldest is forgotten after this many.
-const MAX_SETTINGS: usize = 64;
+pub const MAX_SETTINGS: usize = 64;
 
 #[rustfmt::skip]
 const HOST_CALLS: &[u32] = &[

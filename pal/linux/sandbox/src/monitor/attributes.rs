@@ -45,7 +45,12 @@ pub fn file_system(file: &OwnedFd) -> Result<Reply> {
 }
 
 fn users(name: &[u8]) -> Result<&[u8]> {
-    if name.starts_with(XATTR_CLASS) { Ok(name) } else { Err(Errno::OPNOTSUPP) }
+    if is_for_guests(name) { Ok(name) } else { Err(Errno::OPNOTSUPP) }
+}
+
+/// The host would take a name only up to a NUL, but the call refuses such a name.
+fn is_for_guests(name: &[u8]) -> bool {
+    name.starts_with(XATTR_CLASS) && !name.starts_with(crate::SECRET_XATTR.as_bytes())
 }
 
 pub fn xattr(file: &OwnedFd, name: &[u8]) -> Result<Reply> {
@@ -57,7 +62,7 @@ pub fn xattr(file: &OwnedFd, name: &[u8]) -> Result<Reply> {
 pub fn xattr_names(file: &OwnedFd) -> Result<Reply> {
     let mut names = Vec::with_capacity(MAX_XATTR);
     fs::listxattr(own_path(file), spare_capacity(&mut names))?;
-    let names = names.split_inclusive(|&byte| byte == 0).filter(|name| name.starts_with(XATTR_CLASS));
+    let names = names.split_inclusive(|&byte| byte == 0).filter(|name| is_for_guests(name));
     Ok(Reply::bytes(names.flatten().copied().collect()))
 }
 

@@ -11,6 +11,7 @@ mod devices;
 mod files;
 mod filter;
 mod grants;
+mod holdings;
 mod network;
 mod objects;
 mod pinned;
@@ -210,6 +211,8 @@ impl<'a> Monitor<'a> {
             (Request::Publish(name), [pipe]) => self.servers.publish(&self.events, name, pipe),
             (Request::Published(name), []) => self.servers.published(name),
             (Request::Send(is_cut), [pipe, handles @ ..]) => pipes::send(pipe, payload, handles, is_cut),
+            (Request::PeekFrom(offset), [pipe]) => holdings::peek_from(pipe, offset),
+            (Request::Holdings(first), [stream]) => holdings::list(stream, first),
             (Request::Peek, [pipe]) => pipes::peek(pipe),
             (Request::Capacity(bytes), [pipe]) => pipes::capacity(pipe, bytes),
             (Request::ConnectToHost, [file]) => pipes::connect_to_host(policy.connectable(file)?),

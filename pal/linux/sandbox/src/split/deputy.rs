@@ -62,6 +62,8 @@ fn prepare(old: &Plan, petition: &Petition, streams: Vec<OwnedFd>) -> Result<Pre
         arguments: Vec::new(),
         environment: Vec::new(),
         vaults: Vec::new(),
+        offers_checkpoint: false,
+        resumption: None,
         ..old.config.clone()
     };
     let plan = Plan {
@@ -70,6 +72,7 @@ fn prepare(old: &Plan, petition: &Petition, streams: Vec<OwnedFd>) -> Result<Pre
         network: network::narrow(old, &petition.terms)?,
         trace: old.trace.as_ref().map(|trace| rustix::io::fcntl_dupfd_cloexec(trace, 0)).transpose()?,
         devices: Vec::new(),
+        checkpoint: Cell::default(),
         ..*old
     };
     let (streams, mut bridges) = bridge::admit(streams)?;
