@@ -2,6 +2,7 @@
 
 mod calls;
 mod files;
+mod processes;
 mod rules;
 mod signing;
 
