@@ -8,12 +8,15 @@ use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use pal_abi::{Access, Error, PipeKind, Readiness, Result, StreamMode};
 
+/// A session with its keys, and a process's share of the tables.
+pub(crate) const PROCESS_COST: usize = 8 << 10;
+
 /// How many bytes of its enclave's heap the hub may use. A full `/tmp` leaves pipes working, so each has its own.
 #[derive(Clone, Copy)]
 pub struct Limits {
     /// For private files, their names and attributes. Past it there is `NoSpace`.
     pub files: usize,
-    /// For open streams and what waits in pipes. Near it pipes are full early, and past it there is `NoMemory`.
+    /// For processes, open streams and what waits in pipes. Near it pipes are full early, and past it there is `NoMemory`.
     pub streams: usize,
 }
 
@@ -66,6 +69,8 @@ pub struct Hub<D> {
     pub(crate) names: BTreeMap<Name, Id>,
     /// The channels in which parcels wait.
     pub(crate) carriers: BTreeSet<ChannelId>,
+    /// For each file, the processes that remember its head, and their streams.
+    pub(crate) heads: BTreeMap<NodeId, BTreeSet<(Id, Id)>>,
     pub(crate) files: Files,
     pub(crate) budget: Budget,
     pub(crate) notices: VecDeque<(Id, Notice)>,
@@ -84,6 +89,7 @@ impl<D: Clone> Hub<D> {
             fifos: BTreeMap::new(),
             names: BTreeMap::new(),
             carriers: BTreeSet::new(),
+            heads: BTreeMap::new(),
             files: Files::new(limits.files, owner, clock),
             budget: Budget::new(limits.streams),
             notices: VecDeque::new(),
@@ -104,7 +110,9 @@ impl<D: Clone> Hub<D> {
 
     /// Adds a process. Gives its creator's end of their stream, and what the process is to be told.
     pub fn spawn(&mut self, creator: Id) -> Result<(Stream, Welcome)> {
+        ensure!(self.budget.free() >= 2 * PROCESS_COST, NoMemory);
         let [ours, theirs] = self.pair(PipeKind::Bytes)?;
+        self.budget.charge(PROCESS_COST);
         // A fork's memory goes this way, and its parent needn't wait for the child to have started.
         self.set_capacity(ours, 4 * MAX_DATA as u64)?;
         let process = Id(self.next_id());
@@ -151,7 +159,7 @@ impl<D: Clone> Hub<D> {
             Operation::PutBack => self.put_back(id, sent.data),
             Operation::Send(flow) => self.send(from, id, flow, sent),
             Operation::Accept => self.accept(from, id),
-            Operation::Read(offset, len) => self.read_file(id, offset, len.min(MAX_DATA), &mut out.data),
+            Operation::Read(offset, len) => self.read_file(from, id, offset, len.min(MAX_DATA), &mut out.data),
             Operation::Write(offset) => self.write_file(id, offset, &sent.data),
             Operation::List(cursor, len) => self.list(id, cursor, len.min(MAX_DATA), &mut out.data),
             Operation::Resize(change) => self.resize_file(id, change),

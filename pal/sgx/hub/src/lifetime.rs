@@ -1,7 +1,7 @@
 //! Who holds which stream, and what happens when the last one lets go.
 
 use crate::fs::{EntryId, NodeId};
-use crate::hub::{Object, Open};
+use crate::hub::{Object, Open, PROCESS_COST};
 use crate::pipes::ChannelId;
 use crate::*;
 use alloc::vec::Vec;
@@ -22,9 +22,10 @@ impl<D: Clone> Hub<D> {
         }
     }
 
-    /// Releases all that `process` held, and tells those who wait for its end.
+    /// Releases all that `process`, which isn't the first, held, and tells those who wait for its end.
     pub fn end(&mut self, process: Id, ending: Ending) {
         let Some(record) = self.processes.remove(&process) else { return };
+        self.budget.refund(PROCESS_COST);
         if ending == Ending::Vanished {
             record.holds.keys().for_each(|id| self.sever(*id));
         }
@@ -39,6 +40,10 @@ impl<D: Clone> Hub<D> {
         let open = self.open_mut(id);
         open.watchers.retain(|(watcher, _)| *watcher != process);
         open.holds -= 1;
+        let node = open.node;
+        if self.heads.get_mut(&node).is_some_and(|readers| readers.remove(&(process, id)) && readers.is_empty()) {
+            self.heads.remove(&node);
+        }
         self.reap(alloc::vec![id]);
     }
 

@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 /// The most bytes that one request or reply moves, and so the longest message of a pipe.
 pub const MAX_DATA: usize = 1 << 20;
 
+/// A read of no more than this from a file's start is remembered. The libOS keeps flags there that all processes
+/// share and that rarely change, and it reads one for every `stat`.
+pub const HEAD_LEN: usize = 8;
+
 /// What an end of a FIFO is ready for once the other end has been opened.
 pub const PARTNERED: Readiness = Readiness::from_bits_retain(1 << 31);
 
@@ -142,6 +146,8 @@ pub enum Notice {
     Quiet(Id, Readiness),
     /// It has become ready. No more news of it follows unasked.
     Ready(Id, Readiness),
+    /// The file starts with these bytes. A `Ready` will follow when it is changed.
+    Head(Id, [u8; HEAD_LEN]),
 }
 
 /// Something for the hub to do.

@@ -1,7 +1,7 @@
 //! What an enclave knows of readiness without asking.
 
 use crate::readiness::answering;
-use crate::{Id, Notice};
+use crate::{HEAD_LEN, Id, Notice};
 use alloc::collections::BTreeMap;
 use pal_abi::Readiness;
 
@@ -16,7 +16,7 @@ impl Watched {
     /// Takes in a notice, and gives the object if it has become ready.
     pub fn note(&mut self, notice: Notice) -> Option<Id> {
         self.count += 1;
-        let (Notice::Quiet(id, _) | Notice::Ready(id, _)) = notice;
+        let (Notice::Quiet(id, _) | Notice::Ready(id, _) | Notice::Head(id, _)) = notice;
         let is_ready = matches!(notice, Notice::Ready(..));
         // One that was closed meanwhile stays forgotten.
         if !is_ready || self.latest.contains_key(&id) {
@@ -30,6 +30,11 @@ impl Watched {
         self.latest.remove(&id);
     }
 
+    /// How the file starts, if that is known.
+    pub fn head(&self, id: Id) -> Option<[u8; HEAD_LEN]> {
+        if let (Notice::Head(_, bytes), _) = self.latest.get(&id)? { Some(*bytes) } else { None }
+    }
+
     /// A moment in the order of notices.
     pub fn now(&self) -> u64 {
         self.count
@@ -40,6 +45,7 @@ impl Watched {
     pub fn outcome(&self, id: Id, interest: Readiness, since: u64) -> Option<Readiness> {
         match *self.latest.get(&id)? {
             (Notice::Quiet(_, watched), _) => watched.contains(interest).then_some(Readiness::empty()),
+            (Notice::Head(..), _) => None,
             (Notice::Ready(_, readiness), when) => {
                 Some(answering(readiness, interest)).filter(|outcome| when > since && !outcome.is_empty())
             }

@@ -8,10 +8,12 @@ use alloc::vec::Vec;
 use pal_abi::{
     Error, Handle, MAX_HANDLES_SENT, PipeKind, Position, Readiness, Received, Result, Transfer, TransferFlags,
 };
-use sgx_hub::{Class, Flow, MAX_DATA, Operation, Reply};
+use sgx_hub::{Class, Flow, HEAD_LEN, MAX_DATA, Operation, Reply};
 
 /// A write of up to this many bytes to a pipe is whole, or doesn't happen.
 const ATOMIC: usize = 4096;
+/// How much of a file one request moves. The keeper's heap holds that for each request under way.
+const FILE_HELPING: usize = 256 << 10;
 
 /// How much to offer a pipe at once: about what it holds, since the rest would have to be sent again.
 fn helping(kind: PipeKind) -> usize {
@@ -107,12 +109,18 @@ impl Shared {
     }
 
     pub fn read_file(&self, position: Position, sinks: &mut Sinks<'_>) -> Result<usize> {
+        if position == Position::At(0)
+            && sinks.room() <= HEAD_LEN
+            && let Some(head) = waiting::head(self.id)
+        {
+            return sinks.fill(&head);
+        }
         counting(|done| {
             loop {
-                let read = Operation::Read(self.offset(position, *done)?, sinks.room());
+                let read = Operation::Read(self.offset(position, *done)?, sinks.room().min(FILE_HELPING));
                 let filled = sinks.fill(&self.call(read, Cargo::default())?.1.data)?;
                 *done += filled;
-                if filled < MAX_DATA || sinks.room() == 0 {
+                if filled < FILE_HELPING || sinks.room() == 0 {
                     return Ok(());
                 }
             }
@@ -122,10 +130,10 @@ impl Shared {
     pub fn write_file(&self, position: Position, sources: &mut Sources<'_>) -> Result<usize> {
         counting(|done| {
             loop {
-                let (write, data) = (Operation::Write(self.offset(position, *done)?), sources.take_vec(MAX_DATA)?);
+                let (write, data) = (Operation::Write(self.offset(position, *done)?), sources.take_vec(FILE_HELPING)?);
                 let (Reply::Number(written), _) = self.call(write, data.into())? else { return Err(Error::Io) };
                 *done += written as usize;
-                if (written as usize) < MAX_DATA || sources.len() == 0 {
+                if (written as usize) < FILE_HELPING || sources.len() == 0 {
                     return Ok(());
                 }
             }

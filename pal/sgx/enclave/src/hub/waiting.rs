@@ -12,7 +12,7 @@ use core::any::Any;
 use core::ops::ControlFlow::{self, Break, Continue};
 use pal_abi::{Deadline, Error, Readiness, Result, Wait};
 use sgx_calls::Watch;
-use sgx_hub::{Id, Notice, Reply, Request, Watched};
+use sgx_hub::{HEAD_LEN, Id, Notice, Reply, Request, Watched};
 
 pub const FOREVER: Wait = Wait { deadline: Deadline::NEVER, interruptible: false };
 /// A moment after every notice.
@@ -103,6 +103,16 @@ pub fn until<S, T>(
 pub fn until_stirred(id: Id, interest: Readiness, interruptible: bool) -> Result<()> {
     let is_quiet = |state: &mut State, waker: &Waker| state.news.outcome(id, interest, NEVER, waker).is_some();
     until(&Wait { interruptible, ..FOREVER }, &mut Vec::new(), is_quiet, |is_quiet, _, _| (!is_quiet).then_some(()))
+}
+
+/// How a file starts, if the hub has said so and not taken it back.
+pub fn head(id: Id) -> Option<[u8; HEAD_LEN]> {
+    with_state(|State { side, news, .. }| {
+        if let (Side::Member(member), Some(_)) = (side, news.watched.head(id)) {
+            member.drain(news);
+        }
+        news.watched.head(id)
+    })
 }
 
 /// What the hub knows `object` as, if it is one of its own.

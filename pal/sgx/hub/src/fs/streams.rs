@@ -7,7 +7,7 @@ use crate::budget::Budget;
 use crate::hub::Object;
 use crate::*;
 use alloc::vec::Vec;
-use pal_abi::{Access, Error, FileKind, OpenFlags, Resize, Result, StreamMode, Whence};
+use pal_abi::{Access, Error, FileKind, OpenFlags, Readiness, Resize, Result, StreamMode, Whence};
 
 impl Files {
     fn content(&self, id: NodeId) -> Result<&Content> {
@@ -62,9 +62,7 @@ impl<D: Clone> Hub<D> {
         match kind {
             _ if how.access == Access::Locate => {}
             FileKind::Fifo => return self.open_fifo(from, node, entry, how),
-            FileKind::Regular if empties => {
-                self.files.modify(node, |file, budget| file.resize(Resize::To(0), budget))?
-            }
+            FileKind::Regular if empties => self.modify(node, |file, budget| file.resize(Resize::To(0), budget))?,
             FileKind::Directory if how.access != Access::Read || empties => return Err(Error::IsDirectory),
             FileKind::Regular | FileKind::Directory => {}
             FileKind::Symlink => return Err(Error::Symlink),
@@ -86,6 +84,12 @@ impl<D: Clone> Hub<D> {
         Ok(open.node)
     }
 
+    fn modify<T>(&mut self, node: NodeId, change: impl FnOnce(&mut Content, &mut Budget) -> Result<T>) -> Result<T> {
+        let readers = self.heads.remove(&node).into_iter().flatten();
+        self.notices.extend(readers.map(|(to, id)| (to, Notice::Ready(id, Readiness::READ | Readiness::WRITE))));
+        self.files.modify(node, change)
+    }
+
     fn note_read(&mut self, id: Id) {
         let open = &self.opens[&id];
         if let Object::File { keeps_access_time: false, .. } = open.object {
@@ -93,8 +97,24 @@ impl<D: Clone> Hub<D> {
         }
     }
 
-    pub(crate) fn read_file(&mut self, id: Id, offset: u64, limit: usize, out: &mut Vec<u8>) -> Result<Reply> {
-        *out = self.files.content(self.node_for(id, Access::Read)?)?.read(offset, limit);
+    pub(crate) fn read_file(
+        &mut self,
+        from: Id,
+        id: Id,
+        offset: u64,
+        limit: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<Reply> {
+        let node = self.node_for(id, Access::Read)?;
+        let content = self.files.content(node)?;
+        *out = content.read(offset, limit);
+        if offset == 0
+            && limit <= HEAD_LEN
+            && let Ok(head) = content.read(0, HEAD_LEN).try_into()
+        {
+            self.heads.entry(node).or_default().insert((from, id));
+            self.notices.push_back((from, Notice::Head(id, head)));
+        }
         self.note_read(id);
         Ok(Reply::Number(out.len() as u64))
     }
@@ -106,12 +126,12 @@ impl<D: Clone> Hub<D> {
             return Ok(Reply::DONE);
         }
         let offset = if self.opens[&id].mode.contains(StreamMode::APPEND) { len } else { offset };
-        self.files.modify(node, |file, budget| file.write(offset, data, budget)).map(|len| Reply::Number(len as u64))
+        self.modify(node, |file, budget| file.write(offset, data, budget)).map(|len| Reply::Number(len as u64))
     }
 
     pub(crate) fn resize_file(&mut self, id: Id, change: Resize) -> Result<Reply> {
         let node = self.node_for(id, Access::Write)?;
-        self.files.modify(node, |file, budget| file.resize(change, budget)).map(|()| Reply::DONE)
+        self.modify(node, |file, budget| file.resize(change, budget)).map(|()| Reply::DONE)
     }
 
     fn cursor_mut(&mut self, id: Id) -> Result<&mut u64> {

@@ -101,8 +101,7 @@ impl Tls {
                 Self::Server(tls) => traffic.step(tls.process_tls_records(&mut records[used..]), &mut used),
             };
             if let Some(is_attested) = outcome? {
-                records.drain(..used);
-                *traffic.records_in = records;
+                *traffic.records_in = records.split_off(used);
                 return Ok(is_attested);
             }
         }

@@ -69,3 +69,17 @@ fn a_cursor_stays_good_while_entries_come_and_go() {
     rename(&mut world, "a", directory, "z", Existing::Refuse).unwrap();
     assert_eq!([(); 2].map(|()| next(&mut world)), [Some(b'c'), None]);
 }
+
+#[test]
+fn the_head_of_a_file_is_remembered_until_it_changes() {
+    let (mut world, mut watched) = (World::new(), Watched::default());
+    let (writer, reader) = (world.file("flags"), world.open("flags", Access::Read));
+    for word in [b"one word", b"two more"] {
+        world.with_data(writer, Operation::Write(0), word).unwrap();
+        world.notices().into_iter().for_each(|(_, notice)| _ = watched.note(notice));
+        assert_eq!(watched.head(reader), None);
+        assert_eq!(world.fetch(reader, Operation::Read(0, 3)).unwrap(), word[..3]);
+        world.notices().into_iter().for_each(|(_, notice)| _ = watched.note(notice));
+        assert_eq!(watched.head(reader), Some(*word));
+    }
+}

@@ -172,7 +172,7 @@ fn no_wake_up_is_lost_and_the_dead_leave_nothing() {
                 let quiet = &mut members.get_mut(&process).expect("the dead get no news").quiet;
                 match notice {
                     Notice::Quiet(id, interest) => quiet.insert(id, interest),
-                    Notice::Ready(id, _) => quiet.remove(&id),
+                    Notice::Ready(id, _) | Notice::Head(id, _) => quiet.remove(&id),
                 };
             }
             for (process, member) in &members {
