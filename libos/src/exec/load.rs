@@ -72,6 +72,7 @@ impl Program {
         let stack_top = guest.end - slide(random.stack, guest.len() >> 13);
         let stack_room = limit.saturating_add(LEAST_STACK_ROOM).min(page_floor(guest.len() / 16));
         let arena_end = stack_top - stack_room - slide(random.arena, guest.len() >> 7);
+        let heap_randomness = HEAP_RANDOMNESS.min(guest.len() >> 7);
         // An attachment is a cell.
         let may_have_segments =
             task.memory.has_shared_memory() && coordination::with_member(|member| member.cells().next().is_some());
@@ -127,7 +128,7 @@ impl Program {
         let mut layout = Layout {
             code: part(Protection::EXECUTE),
             data: part(Protection::WRITE),
-            heap: Range::at(moved(self.executable.span().end) + slide(random.heap, HEAP_RANDOMNESS), 0),
+            heap: Range::at(moved(self.executable.span().end) + slide(random.heap, heap_randomness), 0),
             auxiliary_vector: facts.map(|(kind, value)| [kind.into(), value as u64]).into(),
             ..Layout::default()
         };
