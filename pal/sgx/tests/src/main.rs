@@ -53,7 +53,18 @@ fn main() -> ExitCode {
     let config = Config { program: check.as_str().into(), arguments, mounts, stats: exitless, ..Config::default() };
     let libos = if is_conformance { CONFORMANCE } else { VICTIM };
     let (network, limits, devices) = Default::default();
-    let plan = Plan { config, sources, network, limits, devices, libos, trace: None, basic: false, enclave: None };
+    let plan = Plan {
+        config,
+        sources,
+        network,
+        limits,
+        devices,
+        libos,
+        trace: None,
+        basic: false,
+        enclave: None,
+        checkpoint: Default::default(),
+    };
     let trial = Trial {
         hardware: model == "hardware",
         model: sgx_layout::Model::parse(model.trim_start_matches("hardware")).expect("it is a model"),
