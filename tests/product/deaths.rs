@@ -214,3 +214,27 @@ print('after', call('semctl', undone, 0, 12), semop(changed, -1))";
     signal(&scratch, "CONT", leader);
     program.expect("after 3 EIDRM\n").finish().success();
 }
+
+/// Some of the deaths fall between a copy and its announcement.
+#[test]
+fn a_parent_that_is_killed_in_a_fork_leaves_no_child_out_of_reach() {
+    let code = "
+def forker():
+    os.setpgid(0, 0); step('ready')
+    for turn in range(100000):
+        if turn == 10: print('forking')
+        child = spawn(signal.pause); os.kill(child, signal.SIGKILL); os.waitpid(child, 0)
+while True:
+    reader, writer = os.pipe()
+    parent = spawn(forker); os.close(writer); os.waitpid(parent, 0)
+    call('kill', -parent, signal.SIGKILL)
+    step(f'closed {os.read(reader, 1)}')";
+    let scratch = Scratch::default();
+    let (mut program, _) = start(&scratch, Mode::Rewrite, code);
+    for _ in 0..12 {
+        let parent = newcomer(&mut program, "ready");
+        program.send("\n").expect("forking");
+        kill(&scratch, parent);
+        program.expect("closed b''");
+    }
+}

@@ -149,6 +149,23 @@ print(os.read(device, 1))";
 }
 
 #[test]
+fn a_guest_that_keeps_stopping_loses_it_all_the_same() {
+    let code = "
+import signal
+device = os.open('/dev/ttyUSB0', os.O_RDWR)
+print('open')
+while failure(os.write, device, b'x') != 'EIO': os.kill(os.getpid(), signal.SIGSTOP)
+while True: os.kill(os.getpid(), signal.SIGSTOP)";
+    let (bench, name) = (Bench::new("rw", IOCTLS), format!("devices-{}-stopping", std::process::id()));
+    let mut guest = bench.guest(Mode::Rewrite, &format!("--name {name}"), code).start();
+    guest.expect("open\n");
+    bench.scratch.tool().args(["device", "withdraw", &name, "/dev/ttyUSB0"]).run().prints("");
+    assert_eq!(bench.holders(guest.id()), [""; 0]);
+    bench.scratch.tool().args(["kill", &name]).run().prints("");
+    guest.finish().ends(harness::Status::Killed(libc::SIGKILL));
+}
+
+#[test]
 fn a_restored_sandbox_has_it_open_with_its_settings() {
     let code = "device = os.open('/dev/ttyUSB0', os.O_RDWR); tty.setraw(device); print('open'); input(); print('back')
 print(os.read(device, 1))";

@@ -113,3 +113,18 @@ s.bind('\\0' + sys.argv[1]); s.listen(); print('held'); input()";
     scratch.tool().args(["kill", &name]).run().prints("");
     sandbox.finish().ends(Status::Killed(SIGKILL));
 }
+
+#[test]
+fn a_guest_that_has_taken_every_thread_can_be_killed() {
+    let code = "import threading
+try:
+    while True: threading.Thread(target=threading.Event().wait).start()
+except RuntimeError: print('ready'); input()";
+    let scratch = Scratch::default();
+    let name = unique_name(&scratch);
+    let flags = ["--name", &name, "--limit", "threads=10"];
+    let mut sandbox = scratch.launcher(Mode::Rewrite).args(flags).args(python(code)).start();
+    sandbox.expect("ready\n");
+    scratch.tool().args(["kill", &name]).run().prints("");
+    sandbox.finish().ends(Status::Killed(SIGKILL));
+}

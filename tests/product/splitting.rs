@@ -168,6 +168,12 @@ fn a_mount_in_a_system_directory_is_not_kept_with_it() {
     let scratch = with_users();
     let script = "echo system > /dev/graphene/split && ls -A /usr/include";
     launch(&scratch, "--ro ../users:/usr/include sh -c").arg(script).run().prints("");
+    let script =
+        "cat /usr/include/stdio.h; echo system > /dev/graphene/split && { cat /usr/include/stdio.h; echo $?; }";
+    for mode in [Mode::Rewrite, Mode::NoNamespaces] {
+        let flags = ["--ro", "../users/bob/notes:/usr/include/stdio.h", "sh", "-c", script];
+        assert_eq!(scratch.launcher(mode).args(flags).run().stdout, "his\n1\n");
+    }
 }
 
 #[test]

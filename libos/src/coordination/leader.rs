@@ -6,7 +6,7 @@ use crate::boot::{self, Role};
 use crate::errno::Result;
 use crate::host::{self, pal};
 use crate::snapshot::{Carried, Restorer, Save, stream};
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use libos_protocol::{LinkId, Outbox, Output, TICK_NANOSECONDS};
 use pal_abi::{
@@ -66,7 +66,7 @@ impl Peer {
 }
 
 /// Gives whether the object was ready in time.
-fn wait_for(object: &Handle, deadline: Deadline) -> bool {
+pub(super) fn wait_for(object: &Handle, deadline: Deadline) -> bool {
     let wait = Wait { deadline, interruptible: false };
     pal().objects_wait_any([WaitItem::new(object)].as_mut_slice().into(), &wait).is_ok()
 }
@@ -79,6 +79,8 @@ struct Driver {
     /// Those that were sent SIGKILL, and when the host is to end them. A libOS that works releases its robust locks,
     /// and ends by itself.
     doomed: BTreeMap<LinkId, u64>,
+    /// Those whose process the host couldn't open, when they were to be rung.
+    unrung: BTreeSet<LinkId>,
 }
 
 /// Serves the sandbox. It returns only if the host fails it.
@@ -91,6 +93,7 @@ pub fn serve(mut input: Restorer) -> Result<()> {
         poller: Poller::new()?,
         next_tick: None,
         doomed: BTreeMap::new(),
+        unrung: BTreeSet::new(),
     };
     if let Some((leader, stream, process)) = input.take_carrying()? {
         driver.leader = leader;
@@ -118,15 +121,17 @@ impl Driver {
             let now = host::now(Clock::Monotonic);
             let overdue: Vec<_> = self.doomed.iter().filter(|(_, due)| **due <= now).map(|(link, _)| *link).collect();
             overdue.into_iter().for_each(|link| self.kill_if_doomed(link));
+            core::mem::take(&mut self.unrung).into_iter().for_each(|link| self.flush(link));
             self.carry_out_all();
         }
         let due = || self.next_tick.unwrap_or_else(|| host::now(Clock::Monotonic) + TICK_NANOSECONDS);
-        self.next_tick = (self.leader.wants_ticks() || !self.doomed.is_empty()).then(due);
+        self.next_tick = (self.leader.wants_ticks() || !self.doomed.is_empty() || !self.unrung.is_empty()).then(due);
         self.next_tick.map_or(Deadline::NEVER, Deadline::monotonic)
     }
 
+    /// It stays doomed until its stream ends, so that a failure here is made up for at the next tick.
     fn kill_if_doomed(&mut self, link: LinkId) {
-        if let Some(process) = self.doomed.remove(&link).and_then(|_| self.peers.get_mut(&link)?.process()) {
+        if let Some(process) = self.doomed.get(&link).and_then(|_| self.peers.get_mut(&link)?.process()) {
             let _ = host::change(process, &Change::Kill);
         }
     }
@@ -200,6 +205,7 @@ impl Driver {
             Output::Kill(link) => _ = self.doomed.entry(link).or_insert(host::now(Clock::Monotonic) + GRACE),
             Output::Close(link) => {
                 self.kill_if_doomed(link);
+                self.doomed.remove(&link);
                 self.poller.forget(link.0);
                 self.peers.remove(&link);
             }
@@ -213,11 +219,13 @@ impl Driver {
         let written = peer.outbox.flush(|bytes, handles| stream::try_write(&peer.stream, bytes, handles));
         let awaits_room = written == Err(Error::WouldBlock);
         // News that rings no doorbell must not pile up here for a member that never asks anything.
-        if (peer.must_ring || awaits_room)
-            && let Some(process) = peer.process()
-        {
-            let _ = pal().thread_interrupt(process);
-            peer.must_ring = awaits_room;
+        if peer.must_ring || awaits_room {
+            if let Some(process) = peer.process() {
+                let _ = pal().thread_interrupt(process);
+                peer.must_ring = awaits_room;
+            } else if peer.identity.is_some() {
+                self.unrung.insert(link);
+            }
         }
         if core::mem::replace(&mut peer.awaits_room, awaits_room) != awaits_room {
             let interest = if awaits_room { Readiness::READ | Readiness::WRITE } else { Readiness::READ };

@@ -4,11 +4,13 @@ use super::{Membership, leader};
 use crate::errno::{Errno, Result};
 use crate::host::{self, pal};
 use crate::snapshot::{Carried, stream};
-use libos_protocol::MAX_HANDLES;
-use pal_abi::{Error, Handle, PipeKind, Transfer, TransferFlags, Uri};
+use libos_protocol::{Call, MAX_HANDLES, TICK_NANOSECONDS};
+use pal_abi::{Clock, Deadline, Error, Handle, PipeKind, Readiness, Transfer, TransferFlags, Uri};
 
 /// After this many milliseconds without a leader, the picoprocess gives up.
 const REJOIN_ATTEMPTS: u32 = 10_000;
+/// How long a leader that lives may take to answer.
+const PATIENCE: u64 = 20 * TICK_NANOSECONDS;
 
 /// Reads what has come, up to a buffer's worth, and gives whether more may wait. `Reset` at the end of the stream.
 pub(super) fn read_some(
@@ -55,13 +57,31 @@ impl Membership {
     /// The same, and it notices a leader that died just after its last message.
     pub(super) fn drain_to_end(&mut self) {
         self.drain();
+        if self.is_unconfirmed {
+            self.await_first_word();
+        }
         self.drain();
+    }
+
+    /// The host rings when a picoprocess is killed. If that was the creator, before it had announced this one, the leader
+    /// is about to close the stream, and knows of nobody to ring then.
+    fn await_first_word(&mut self) {
+        let Some(pid) = self.member.hosted().next() else { return };
+        self.member.notify(pid, Call::Flush);
+        self.settle();
+        let link = self.stream.as_ref().filter(|_| self.is_unconfirmed);
+        if let Some(Ok(readable)) = link.map(|link| pal().stream_get_event(link, Readiness::READ)) {
+            leader::wait_for(&readable, Deadline::monotonic(host::now(Clock::Monotonic) + PATIENCE));
+        }
     }
 
     fn read(&mut self) -> pal_abi::Result<bool> {
         let Some(link) = &self.stream else { return Ok(false) };
         let mut understood = Ok(());
-        let more = read_some(link, |bytes, handles| understood = self.member.receive(bytes, handles))?;
+        let more = read_some(link, |bytes, handles| {
+            self.is_unconfirmed = false;
+            understood = self.member.receive(bytes, handles);
+        })?;
         understood.map(|()| more).map_err(|_| Error::Invalid)
     }
 
@@ -77,13 +97,13 @@ impl Membership {
     }
 
     fn rejoin(&mut self) {
-        (self.stream, self.spares) = Default::default();
+        (self.stream, self.spares, self.is_unconfirmed) = Default::default();
         let link = (0..REJOIN_ATTEMPTS).find_map(|_| connect_or_elect().inspect_err(|_| host::pause()).ok());
         self.stream = Some(link.expect("the sandbox has no leader, and none could be started").into());
         for child in self.member.rejoin(Carried::ThisProcess) {
             let _ = pal().thread_interrupt(&child);
         }
-        super::news().notify(pal_abi::Readiness::READ);
+        super::news().notify(Readiness::READ);
     }
 }
 

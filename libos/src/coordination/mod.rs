@@ -32,6 +32,8 @@ pub struct Membership {
     stream: Option<Carried>,
     events: VecDeque<Event>,
     spares: Spares,
+    /// The stream was a spare, and nothing has come on it yet to show that the leader knows of this member.
+    is_unconfirmed: bool,
 }
 
 static MEMBERSHIP: Mutex<Option<Box<Membership>>> = Mutex::new(None);
@@ -44,7 +46,7 @@ fn news() -> &'static WaitQueue {
 
 impl Membership {
     pub fn alone(member: Member) -> Self {
-        Self { member, stream: None, events: VecDeque::new(), spares: Spares::default() }
+        Self { member, stream: None, events: VecDeque::new(), spares: Spares::default(), is_unconfirmed: false }
     }
 
     /// Makes it this picoprocess's.
@@ -104,7 +106,8 @@ pub fn prepare(derive: impl FnOnce(&Member) -> libos_protocol::Result<Member>) -
         own.spares.restock(&mut own.member);
         own.settle();
         let (member, (own_end, far_end)) = (derive(&own.member)?, own.spares.take()?);
-        Ok((Membership { stream: Some(own_end.into()), ..Membership::alone(member) }, far_end))
+        let is_unconfirmed = matches!(far_end, FarEnd::Deposited(_));
+        Ok((Membership { stream: Some(own_end.into()), is_unconfirmed, ..Membership::alone(member) }, far_end))
     })
     .0
 }

@@ -2,11 +2,9 @@
 //! scheduler knows of none.
 
 use super::{ANY, Futex, queue, robust};
-use crate::coordination;
 use crate::errno::{Errno, Result, ensure};
 use crate::guest;
 use crate::task::{Pid, Task, Thread};
-use libos_protocol::{Call, Record};
 use linux_raw_sys::general::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS};
 use pal_abi::Deadline;
 
@@ -30,9 +28,7 @@ impl Futex {
                 return Ok(());
             }
             let holder = task.process.thread(owner(old));
-            if holder.is_none()
-                && !coordination::call(task, Call::Describe(owner(old))).is_ok_and(|own: Record| !own.state.has_ended())
-            {
+            if holder.is_none() && robust::is_gone(task, owner(old)) {
                 let is_released =
                     robust::is_being_taken(task, self.address) && robust::release_if_orphaned(task, self.address, old);
                 ensure!(is_released || owner(guest::load_word(self.address)?) != owner(old), ESRCH);

@@ -48,11 +48,15 @@ pub(super) fn is_being_taken(task: &Task, address: usize) -> bool {
 /// Marks the lock, which held `word`, if its owner is no more. Gives whether it was so.
 pub(super) fn release_if_orphaned(task: &Task, address: usize, word: u32) -> bool {
     let owner = word & FUTEX_TID_MASK;
-    let record = || coordination::call::<Record>(task, Call::Describe(owner));
     // An owner outside the sandbox would seem dead.
     let can_tell = owner != 0 && !task.memory.is_shared_with_host(address);
-    let is_dead = can_tell && record().map_or_else(|error| error == Errno::ESRCH, |it| it.state.has_ended());
-    is_dead && abandon(task, address, owner).is_ok()
+    can_tell && is_gone(task, owner) && abandon(task, address, owner).is_ok()
+}
+
+/// A thread whose process doesn't answer may well live.
+pub(super) fn is_gone(task: &Task, thread: Pid) -> bool {
+    let record = coordination::call::<Record>(task, Call::Describe(thread));
+    record.map_or_else(|error| error == Errno::ESRCH, |record| record.state.has_ended())
 }
 
 fn abandon(task: &Task, address: usize, owner: Pid) -> Result<()> {

@@ -7,7 +7,7 @@ use crate::errno::{Errno, Result};
 use crate::file::{File, OpenFlags};
 use crate::ipc::segment::{self, Attachment};
 use crate::{fs, guest, host};
-use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::{BTreeMap, Entry};
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -202,20 +202,20 @@ fn restore_region<'a>(
     let zeros =
         |label| Request { traits, ..Request::zeros(Placement::Exactly(range.start), range.len(), first_rights, label) };
     let mut of_file = |source: Source<'a>, offset: u64| -> Outcome<usize> {
-        if !sources.0.contains_key(&source) {
+        if let Entry::Vacant(entry) = sources.0.entry(source) {
             let file = match source {
                 Source::File(place, _, true) => fs::checkpoint::open_place(restoring, place, OpenFlags::O_RDWR)?,
                 Source::File(place, ..) => fs::checkpoint::open_place(restoring, place, OpenFlags::empty())?,
                 Source::Segment(number, _) => segment::attach_again(task, number, may_write)?,
             };
-            sources.0.insert(source, (file, None));
+            entry.insert((file, None));
         }
         let (file, origin) = sources.0.get_mut(&source).ok_or_else(Problem::malformed)?;
         let mut request = zeros(Label::None).of_file(task, file, offset)?;
         if let Origin::File(first, _) = origin.get_or_insert_with(|| request.origin.clone()) {
             request.origin = Origin::File(first.clone(), offset);
         }
-        Ok(task.memory.map(request).map_err(explain)?)
+        task.memory.map(request).map_err(explain)
     };
     match &record.backing {
         Backing::Zeros => task.memory.map(zeros(Label::None)).map_err(explain),

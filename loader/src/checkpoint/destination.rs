@@ -13,9 +13,11 @@ pub struct Destination {
     /// For messages.
     name: String,
     pub(super) file: File,
-    /// The path that a draft is to take, and the draft's own name where it can't do without one.
-    draft: Option<(PathBuf, Option<TempPath>)>,
+    draft: Option<Draft>,
 }
+
+/// The path that a draft is to take, and the draft's own name where it can't do without one.
+type Draft = (PathBuf, Option<TempPath>);
 
 fn drafts() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
@@ -42,7 +44,7 @@ impl Destination {
         Ok(Self { name, file, draft })
     }
 
-    fn draft(path: PathBuf) -> io::Result<(File, Option<(PathBuf, Option<TempPath>)>)> {
+    fn draft(path: PathBuf) -> io::Result<(File, Option<Draft>)> {
         let (folder, mode) = (path.parent().ok_or(io::ErrorKind::NotFound)?, Mode::RUSR | Mode::WUSR);
         // A file with no name leaves nothing behind, however this process ends.
         let (file, name) = match rustix::fs::open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, mode) {

@@ -47,6 +47,17 @@ impl Sandbox {
             fail!("{} is stopped; continue it with `fg`, or `kill -CONT {}`", self.name, self.connection.peer());
         }
         self.send(request, fds)?;
+        self.answer()
+    }
+
+    /// The same for a request that the guest mustn't be able to hold up, by stopping.
+    pub fn insist<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.send(request, &[])?;
+        self.connection.keep_peer_running(PATIENCE);
+        self.answer()
+    }
+
+    fn answer<T: DeserializeOwned>(&self) -> Result<T> {
         let (answer, _) =
             self.connection.receive::<std::result::Result<T, String>>().map_err(|error| self.lost(error))?;
         answer.map_err(|why| Error(why).at(&self.name))
@@ -65,9 +76,7 @@ impl Sandbox {
     /// Makes a request that ends it.
     pub fn end(&self, request: &Request) -> Result<()> {
         self.send(request, &[])?;
-        if self.connection.is_peer_stopped() {
-            self.connection.continue_peer();
-        }
+        self.connection.keep_peer_running(PATIENCE);
         match self.connection.receive::<()>() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(self.lost(error)),
             _ => Ok(()),

@@ -189,9 +189,12 @@ impl<H: Clone> Leader<H> {
     pub(super) fn age_relays(&mut self) {
         self.relays.values_mut().for_each(|relay| relay.age += 1);
         for relay in self.take_relays(|relay| relay.age > PATIENCE) {
-            match relay.awaits {
-                Awaited::Answer(_) => self.reply(relay.origin, Err(Errno::EIO)),
-                Awaited::Location(..) => self.resume(relay, None),
+            match &relay.awaits {
+                Awaited::Location(_, call) if subject(call).is_some_and(|id| self.table.get(id).is_some()) => {
+                    self.resume(relay, None)
+                }
+                // Silence doesn't show that a thread is gone.
+                _ => self.reply(relay.origin, Err(Errno::EIO)),
             }
         }
     }

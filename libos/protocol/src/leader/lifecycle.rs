@@ -105,10 +105,26 @@ impl<H: Clone> Leader<H> {
         if let Some(parent) = self.table.get(record.parent) {
             self.hang_up_if_orphaned(&record, &parent);
         }
-        self.tell_parent(record, Notice::Child);
-        for watcher in self.watchers.take(pid) {
-            self.homes.get_mut(&watcher).map(|home| home.watching.remove(&pid));
-            self.tell(watcher, Notice::Ended(record.pin()));
+        self.unreported.insert(pid);
+        self.report_ends();
+    }
+
+    /// An end is kept quiet while an object, whose lock or lease another process has, still awaits its `SEM_UNDO`.
+    pub(super) fn report_ends(&mut self) {
+        for pid in core::mem::take(&mut self.unreported) {
+            if self.ipc.awaits_sweep(pid) {
+                self.unreported.insert(pid);
+            } else if let Some(record) = self.table.get(pid) {
+                self.tell_parent(record, Notice::Child);
+                self.tell_watchers(&record);
+            }
+        }
+    }
+
+    fn tell_watchers(&mut self, ended: &Record) {
+        for watcher in self.watchers.take(ended.pid) {
+            self.homes.get_mut(&watcher).map(|home| home.watching.remove(&ended.pid));
+            self.tell(watcher, Notice::Ended(ended.pin()));
         }
     }
 
@@ -124,6 +140,9 @@ impl<H: Clone> Leader<H> {
         let record = Record { parent: reaper, exit_signal: SIGCHLD, ..old };
         self.rekin(record);
         self.tell_parent(record, Notice::Adopted);
+        if self.unreported.remove(&child) {
+            self.tell_watchers(&record);
+        }
         self.hang_up_if_orphaned(&record, old_parent);
     }
 

@@ -18,7 +18,7 @@ use crate::record::SIGKILL;
 use crate::relation::Relation;
 use crate::wire::{Bulletin, Down, Edition, Notice, Spare, Up};
 use crate::*;
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use calls::{Origin, Relay};
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,8 @@ struct Link<H> {
     identity: Option<u64>,
     /// False from [`Leader::accept`] until it has rejoined.
     joined: bool,
+    /// It is being killed, and what it says meanwhile is ignored.
+    is_expelled: bool,
     /// The streams that it has deposited. They aren't saved, and a member that is restored deposits anew.
     #[serde(skip, default = "Vec::new")]
     spares: Vec<Option<H>>,
@@ -45,7 +47,14 @@ struct Link<H> {
 
 impl<H> Link<H> {
     fn new(joined: bool) -> Self {
-        Self { inbox: Inbox::default(), hosted: Vec::new(), identity: None, joined, spares: Vec::new() }
+        Self {
+            inbox: Inbox::default(),
+            hosted: Vec::new(),
+            identity: None,
+            joined,
+            is_expelled: false,
+            spares: Vec::new(),
+        }
     }
 }
 
@@ -62,6 +71,8 @@ pub struct Leader<H> {
     homes: BTreeMap<Pid, Home>,
     /// Who waits for each process to end.
     watchers: Relation<Pid, Pid>,
+    /// Processes that have ended, of which their parents are yet to hear.
+    unreported: BTreeSet<Pid>,
     terminals: BTreeMap<TerminalId, Terminal>,
     /// Who is told of each terminal's foreground group.
     followers: Relation<TerminalId, Pid>,
@@ -83,6 +94,7 @@ impl<H: Clone> Leader<H> {
             table: Table::default(),
             homes: BTreeMap::new(),
             watchers: Relation::default(),
+            unreported: BTreeSet::new(),
             terminals: BTreeMap::new(),
             followers: Relation::default(),
             relays: BTreeMap::new(),
@@ -123,11 +135,11 @@ impl<H: Clone> Leader<H> {
         }
     }
 
-    /// Takes in what was read from a link. If it is malformed, that member is killed and closed.
+    /// Takes in what was read from a link. If it is malformed, that member is killed.
     pub fn receive(&mut self, link: LinkId, bytes: &[u8], handles: impl IntoIterator<Item = H>) {
-        let Some(entry) = self.links.get_mut(&link) else { return };
+        let Some(entry) = self.heeded(link) else { return };
         entry.inbox.push(bytes, handles);
-        while let Some(message) = self.links.get_mut(&link).and_then(|entry| entry.inbox.next().transpose()) {
+        while let Some(message) = self.heeded(link).and_then(|entry| entry.inbox.next().transpose()) {
             match message {
                 Ok((message, handles)) => self.handle(link, message, handles),
                 Err(Malformed) => self.expel(link),
@@ -173,8 +185,8 @@ impl<H: Clone> Leader<H> {
     }
 
     pub(crate) fn handle(&mut self, link: LinkId, message: Up, handles: Vec<H>) {
-        let Some(entry) = self.links.get(&link) else { return };
-        let outcome = match (entry.joined, message, &mut self.recovery) {
+        let Some(joined) = self.heeded(link).map(|entry| entry.joined) else { return };
+        let outcome = match (joined, message, &mut self.recovery) {
             (false, Up::Rejoin(memory), _) => self.rejoin(link, memory, handles),
             (false, ..) => Err(Malformed),
             (true, message, Some(recovery)) => return recovery.defer(link, message, handles),
@@ -281,9 +293,18 @@ impl<H: Clone> Leader<H> {
         Ok(link)
     }
 
+    fn heeded(&mut self, link: LinkId) -> Option<&mut Link<H>> {
+        self.links.get_mut(&link).filter(|entry| !entry.is_expelled)
+    }
+
+    /// Its processes are buried only when its stream ends: until then they may be changing shared objects.
     fn expel(&mut self, link: LinkId) {
-        self.outputs.extend(self.links.contains_key(&link).then_some(Output::Kill(link)));
-        self.disconnected(link);
+        let Some(entry) = self.heeded(link) else { return };
+        entry.is_expelled = true;
+        self.outputs.push_back(Output::Kill(link));
+        if !self.is_inhabited(link) {
+            self.disconnected(link);
+        }
     }
 
     /// Forgets a link, and ends what lived there.

@@ -11,7 +11,7 @@ use crate::host::{self, pal};
 use crate::io::lock;
 use crate::sync::Mutex;
 use crate::task::Task;
-use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::{BTreeMap, Entry};
 use alloc::sync::Arc;
 use alloc::vec;
 use pal_abi::launch::MountKind;
@@ -87,8 +87,8 @@ fn stream_of(file: &File) -> Result<&Handle> {
 pub fn restore_unnamed(task: &Task, records: &[stored::Unnamed], body: &Body) -> Outcome<BTreeMap<NodeId, Arc<File>>> {
     let mut files = BTreeMap::new();
     let mut restore = |record: &stored::Unnamed| -> Outcome<()> {
-        if !files.contains_key(&record.id) {
-            files.insert(record.id, create_unnamed(task, record)?);
+        if let Entry::Vacant(entry) = files.entry(record.id) {
+            entry.insert(create_unnamed(task, record)?);
         }
         let stream = stream_of(&files[&record.id])?;
         pal().stream_set_length(stream, &Resize::To(record.contents.len.max(metadata_of_stream(stream)?.size)))?;

@@ -4,6 +4,7 @@ use crate::Ending;
 use crate::os::{self, lift};
 use linux_common::message::{self, Arrival, Rights};
 use pal_abi::{Sink, Source};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -86,4 +87,9 @@ impl News {
         let mut message = receive_into(socket, &mut buffer, true).ok()?;
         Some((postcard::from_bytes(message.bytes).ok()?, message.fds.pop()))
     }
+}
+
+/// Whether `fd` has one of these `events` now, or has hung up.
+pub fn is_ready(fd: impl AsFd, events: PollFlags) -> bool {
+    poll(&mut [PollFd::new(&fd, events)], Some(&Timespec::default())) == Ok(1)
 }

@@ -223,7 +223,8 @@ impl Setup<'_> {
         let nursery = nursery.with_sgx_device(sgx_device);
         let network = Network::new(self.plan, &self.resolver, &random).to("prepare the network")?;
         let host_servers = self.host_servers(&roots).to("examine a mount")?;
-        let policy = Policy { inherited, pinned, grants, host_servers, accounts, memory_mount };
+        let is_split = self.heritage.is_some();
+        let policy = Policy { inherited, pinned, grants, host_servers, accounts, memory_mount, is_split };
         let splits = monitor::Splits { plan: self.plan, launcher: &self.petitions, roots: &roots.mounts };
         let monitor = Monitor::new(policy, network, children, nursery, splits, requests, self.news.as_fd());
         let monitor = monitor.to("prepare the reference monitor")?;

@@ -7,7 +7,7 @@
 use crate::channel::{self, NO_FDS};
 use crate::os::{self, SignalQueue};
 use pal_abi::launch::Order;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -19,7 +19,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The longest name of a sandbox. With the rest of its address it fits a `sockaddr_un`.
 pub const MAX_NAME: usize = 64;
@@ -115,9 +115,15 @@ impl Connection {
         status.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" T"))
     }
 
-    /// Lets it go on.
-    pub fn continue_peer(&self) {
-        let _ = self.peer.map(|peer| process::kill_process(peer, Signal::CONT));
+    /// Lets it go on, as often as its guest has it stopped again, until it answers or hangs up, or `patience` is over.
+    pub fn keep_peer_running(&self, patience: Duration) {
+        let started = Instant::now();
+        while !channel::is_ready(&self.socket, PollFlags::IN) && started.elapsed() < patience {
+            if self.is_peer_stopped() {
+                let _ = self.peer.map(|peer| process::kill_process(peer, Signal::CONT));
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     /// Bounds how long [`Self::receive`] waits.
@@ -188,8 +194,7 @@ impl Remote {
     pub fn order_with(&self, order: Order, fds: &[OwnedFd]) -> io::Result<()> {
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         // A socket that says so has room for both messages.
-        let mut stream = [PollFd::new(&self.stream, PollFlags::OUT)];
-        if !fds.is_empty() && poll(&mut stream, Some(&Timespec::default()))? == 0 {
+        if !fds.is_empty() && !channel::is_ready(&self.stream, PollFlags::OUT) {
             return Err(Errno::AGAIN.into());
         }
         channel::send(&self.stream, [&postcard::to_allocvec(&order).map_err(|_| Errno::INVAL)?], NO_FDS)?;

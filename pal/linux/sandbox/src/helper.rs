@@ -1,7 +1,7 @@
 //! Processes that work for the launcher, and end with it.
 
 use crate::{audit, channel, layers, os};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Result;
 use rustix::net::{self, Shutdown};
@@ -31,6 +31,10 @@ impl Helper {
         Ok(Self { process, line })
     }
 
+    pub fn has_hung_up(&self) -> bool {
+        channel::is_ready(&self.line, PollFlags::RDHUP)
+    }
+
     pub fn hang_up(&self) {
         let _ = net::shutdown(&self.line, Shutdown::Write);
     }
@@ -45,11 +49,7 @@ impl Drop for Helper {
 
 /// In a helper that may be stuck in a call: has the kernel end it when the launcher hangs up.
 pub fn die_on_hang_up(line: &OwnedFd) {
-    if os::signal_on_input(line.as_fd(), libc::SIGKILL).is_err() || has_hung_up(line) {
+    if os::signal_on_input(line.as_fd(), libc::SIGKILL).is_err() || channel::is_ready(line, PollFlags::RDHUP) {
         os::exit(os::FAILURE);
     }
-}
-
-pub fn has_hung_up(line: &OwnedFd) -> bool {
-    poll(&mut [PollFd::new(line, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(0)
 }

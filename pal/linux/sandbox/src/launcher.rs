@@ -8,12 +8,13 @@ use crate::layers::{self, Layers};
 use crate::limits::{Meter, Warden};
 use crate::monitor::Children;
 use crate::privileged::{self, Trees};
+use crate::reports::Reports;
 use crate::resolver::Resolver;
 use crate::scratch::Scratch;
 use crate::signals::{Held, Relay};
 use crate::split::{Deputies, Heritage};
 use crate::{Ending, Error, Plan, host_mounts, os};
-use pal_abi::launch::{MAX_MESSAGE, MountKind, Report};
+use pal_abi::launch::{MountKind, Report};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use std::cell::Cell;
@@ -217,8 +218,7 @@ impl Sandbox {
             let _ = channel::send(stream, [&[0]], &[file]);
         }
         let mut relay = Relay::new(&remote, witness);
-        let mut buffer = Vec::with_capacity(MAX_MESSAGE);
-        let mut fatal_signal = None;
+        let mut reports = Reports::new(stream);
         let mut watched = [monitor.news.as_fd(), signals.queue.as_fd(), stream.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::RDHUP))
             .to_vec();
@@ -247,26 +247,16 @@ impl Sandbox {
             }
             let has_ended = !watched[0].revents().is_empty();
             relay.forward_all(&signals.queue);
-            // One report a turn, so that a flood can't hold up signals; all that are left, once no more can come.
             let is_last = has_ended || watched.get(2).is_some_and(|stream| stream.revents().contains(PollFlags::RDHUP));
-            while let Ok(message) = channel::receive_into(stream, &mut buffer, false)
-                && !message.bytes.is_empty()
-            {
-                if let Ok(report) = postcard::from_bytes(message.bytes) {
-                    match report {
-                        Report::Killed(signal @ 1..=64) => fatal_signal = Some(signal),
-                        Report::Stopped(signal) if !has_ended => {
-                            // If the program ends meanwhile, nobody else would wake the launcher.
-                            os::signal_on_input(monitor.news.as_fd(), libc::SIGCONT).to("watch the monitor")?;
-                            relay.stop(signal);
-                        }
-                        _ => {}
+            for report in reports.take(is_last) {
+                if let (Report::Stopped(signal), false) = (&report, has_ended) {
+                    // If the program ends meanwhile, nobody else would wake the launcher.
+                    os::signal_on_input(monitor.news.as_fd(), libc::SIGCONT).to("watch the monitor")?;
+                    if !channel::is_ready(&monitor.news, PollFlags::IN) {
+                        relay.stop(*signal);
                     }
-                    on_report(report);
                 }
-                if !is_last {
-                    break;
-                }
+                on_report(report);
             }
             if has_ended {
                 break;
@@ -276,6 +266,6 @@ impl Sandbox {
         }
         deputies.dismiss(on_report);
         resolver.refused().into_iter().map(Report::LookupDenied).for_each(on_report);
-        monitor.ending(fatal_signal)
+        monitor.ending(reports.fatal_signal)
     }
 }

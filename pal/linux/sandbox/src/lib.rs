@@ -26,6 +26,7 @@ mod monitor;
 mod os;
 mod plan;
 mod privileged;
+mod reports;
 mod resolver;
 mod rule_text;
 mod rules;

@@ -64,6 +64,11 @@ impl<H> Ipc<H> {
         !self.postponed.is_empty() || !self.objects.unswept.is_empty() || self.leases.wants_ticks()
     }
 
+    /// Whether an object may still hold something of this dead process's.
+    pub fn awaits_sweep(&self, pid: Pid) -> bool {
+        self.objects.unswept.values().flatten().any(|departed| departed.contains(&pid))
+    }
+
     fn parked_by(&self, pid: Pid) -> impl Iterator<Item = (Ticket, Parked)> {
         self.parked.range((pid, Ticket(0))..=(pid, Ticket(u64::MAX))).map(|(&(_, ticket), &parked)| (ticket, parked))
     }
@@ -153,11 +158,16 @@ impl<H: Clone> Leader<H> {
             self.release_cells(link, pid);
         }
         self.leave_objects(pid);
-        self.catch_up_ipc();
+        self.retry_ipc();
     }
 
     /// Tries again what a lease, or a lock in shared memory, has held up.
     pub(super) fn catch_up_ipc(&mut self) {
+        self.retry_ipc();
+        self.report_ends();
+    }
+
+    fn retry_ipc(&mut self) {
         for (id, departed) in core::mem::take(&mut self.ipc.objects.unswept) {
             self.sweep(id, departed);
         }

@@ -7,11 +7,12 @@ pub use log::Log;
 use crate::channel::{self, NO_FDS};
 use crate::plan::guest_path;
 use pal_abi::launch::{Denial, Mount, MountKind, Report};
+use rustix::event::PollFlags;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -72,9 +73,11 @@ pub fn record_report(report: &Report, mounts: &[Mount]) {
     let file = Path::new(OsStr::from_bytes(path));
     let mount = mounts.iter().rfind(|mount| file.starts_with(guest_path(mount)));
     let is_private = mount.is_some_and(|mount| matches!(mount.kind, MountKind::Private { .. }));
+    // The guest chose it, and mustn't lead this process elsewhere.
+    let is_plain = !file.components().any(|part| part == Component::ParentDir);
     let (action, reason) = match denial {
         Denial::ReadOnly => ("write", "read-only"),
-        Denial::Hidden if is_private && !file.exists() => return,
+        Denial::Hidden if is_private && is_plain && !file.exists() => return,
         Denial::Hidden => ("read", "not in the sandbox"),
         Denial::HiddenWrite => ("write", "not in the sandbox"),
     };
@@ -90,7 +93,10 @@ fn send(source: Source, action: &str, subject: &[u8], reason: &str) {
         subject: &subject[..subject.len().min(MAX_SUBJECT)],
         reason,
     };
-    if !postcard::to_allocvec(&entry).is_ok_and(|bytes| channel::send(&line.socket, [&bytes], NO_FDS).is_ok()) {
+    // A socket polls as writable while it is mostly empty. The rest of its room is for what the monitor saw.
+    let has_room = matches!(source, Source::Monitor) || channel::is_ready(&line.socket, PollFlags::OUT);
+    let send = |bytes: Vec<u8>| has_room && channel::send(&line.socket, [&bytes], NO_FDS).is_ok();
+    if !postcard::to_allocvec(&entry).is_ok_and(send) {
         let _ = rustix::io::write(&line.lost, &1u64.to_ne_bytes());
     }
 }

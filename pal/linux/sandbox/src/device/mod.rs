@@ -6,7 +6,7 @@
 mod bell;
 mod relay;
 
-use crate::helper::{self, Helper};
+use crate::helper::Helper;
 use crate::{audit, channel};
 use bell::Bell;
 use pal_abi::Ioctl;
@@ -62,10 +62,7 @@ impl Device {
     /// Withdraws it, or opens it anew and applies its settings. Once withdrawn, no process of Graphene's has it open.
     pub fn set_granted(&self, is_granted: bool) -> io::Result<()> {
         let mut relay = self.relay.lock().unwrap_or_else(PoisonError::into_inner);
-        if relay
-            .as_ref()
-            .is_some_and(|(helper, has_device)| *has_device == is_granted && !helper::has_hung_up(&helper.line))
-        {
+        if relay.as_ref().is_some_and(|(helper, has_device)| *has_device == is_granted && !helper.has_hung_up()) {
             return Ok(());
         }
         let device = is_granted.then(|| self.open_on_host()).transpose()?;

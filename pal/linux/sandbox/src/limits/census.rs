@@ -32,7 +32,10 @@ pub struct Task {
     pub is_ending: bool,
     pub is_picoprocess: bool,
     parent: u32,
+    /// With the ID, it tells a process from any that has had that ID.
+    started: u64,
     is_monitor: bool,
+    is_guest: bool,
 }
 
 fn read_at(directory: impl AsFd, path: &str) -> io::Result<String> {
@@ -43,6 +46,12 @@ fn read_at(directory: impl AsFd, path: &str) -> io::Result<String> {
 
 pub fn read(path: &str) -> io::Result<String> {
     read_at(CWD, path)
+}
+
+/// The numbers in another namespace's /proc would name other processes.
+pub fn require_own_proc() -> io::Result<()> {
+    let is_own = std::fs::read_link("/proc/self")?.as_os_str() == std::process::id().to_string().as_str();
+    if is_own { Ok(()) } else { Err(io::Error::other("/proc is of another PID namespace")) }
 }
 
 fn open_directory(path: &str) -> io::Result<OwnedFd> {
@@ -61,7 +70,7 @@ impl Task {
         // proc_pid_stat(5) numbers the fields from 1, and the name is the second.
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let ticks: u64 = (14..=17).map(field).sum::<Option<_>>()?;
-        let threads = field(20)?;
+        let (name, threads) = (before.split_once('(')?.1.as_bytes(), field(20)?);
         Some(Self {
             id: id.parse().ok()?,
             threads,
@@ -70,7 +79,9 @@ impl Task {
             is_ending: threads <= 1 && field(9)? & EXITING != 0,
             is_picoprocess: false,
             parent: field(4)? as u32,
-            is_monitor: before.split_once('(')?.1.as_bytes() == MONITOR_NAME.to_bytes(),
+            started: field(22)?,
+            is_monitor: name == MONITOR_NAME.to_bytes(),
+            is_guest: name == GUEST_NAME.to_bytes(),
         })
     }
 
@@ -107,7 +118,7 @@ impl Task {
         if read_at(&folder, "stat")
             .ok()
             .and_then(|stat| Self::parse(&stat))
-            .is_some_and(|now| now.parent == self.parent)
+            .is_some_and(|now| now.started == self.started)
         {
             let _ = process::pidfd_send_signal(&folder, Signal::KILL);
         }
@@ -117,7 +128,7 @@ impl Task {
 /// The launcher's descendants, less the children that it had before the sandbox.
 pub struct Family {
     launcher: u32,
-    strangers: BTreeSet<u32>,
+    strangers: BTreeSet<(u32, u64)>,
     /// What the launcher's process had used by then, perhaps as a shell.
     earlier_cpu_time: Duration,
 }
@@ -132,12 +143,18 @@ pub struct Census {
 
 impl Family {
     pub fn of(launcher: u32) -> io::Result<Self> {
-        if std::fs::read_link("/proc/self")?.as_os_str() != std::process::id().to_string().as_str() {
-            return Err(io::Error::other("/proc is of another PID namespace"));
-        }
+        require_own_proc()?;
         read("/proc/thread-self/children")?;
         let task = Task::find(launcher).ok_or(io::ErrorKind::NotFound)?;
-        Ok(Self { launcher, strangers: task.children().0, earlier_cpu_time: task.cpu_time })
+        let strangers = task.children().0.into_iter().filter_map(Task::find).map(|child| (child.id, child.started));
+        Ok(Self { launcher, strangers: strangers.collect(), earlier_cpu_time: task.cpu_time })
+    }
+
+    /// Whether `thread` is the launcher's, or of one of its helpers. Those run no code of the guest's.
+    pub fn is_staff(&self, thread: u32) -> bool {
+        let is_helper = |task: Task| task.parent == self.launcher && !task.is_monitor && !task.is_guest;
+        open_directory(&format!("/proc/{}/task/{thread}", self.launcher)).is_ok()
+            || Task::find(thread).is_some_and(is_helper)
     }
 
     /// A parent is read before its children, so the time of one that is reaped meanwhile is never counted twice.
@@ -148,8 +165,9 @@ impl Family {
             let (children, is_whole) = parent.children();
             census.is_whole &= is_whole;
             let is_launcher = parent.id == self.launcher;
-            let children = children.into_iter().filter(|id| !(is_launcher && self.strangers.contains(id)));
-            for child in children.filter_map(Task::find).filter(|child| child.parent == parent.id) {
+            let is_member =
+                |child: &Task| child.parent == parent.id && !self.strangers.contains(&(child.id, child.started));
+            for child in children.into_iter().filter_map(Task::find).filter(is_member) {
                 match (parent.is_monitor, child.is_monitor) {
                     (true, false) => census.members.push(Task { is_picoprocess: true, ..child }),
                     _ => parents.push(child),

@@ -4,8 +4,8 @@
 //! over each file as it makes it or opens it, and the ledger holds on until the file is surely gone.
 
 use super::meter::Note;
-use crate::os;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use crate::{channel, os};
+use rustix::event::PollFlags;
 use rustix::fs::{self, FileType, Mode, OFlags, Stat, inotify};
 use rustix::io::Result;
 use std::collections::BTreeMap;
@@ -101,8 +101,7 @@ impl Ledger {
     /// Also lets go of the files that the guest has.
     pub fn totals(&mut self) -> Result<Totals> {
         let mut totals = Totals::default();
-        let has_ended =
-            |owner: &OwnedFd| poll(&mut [PollFd::new(owner, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
+        let has_ended = |owner: &OwnedFd| channel::is_ready(owner, PollFlags::IN);
         self.stores.retain(|(_, owner)| !owner.as_ref().is_some_and(has_ended));
         for (store, _) in &self.stores {
             let info = fs::fstatfs(store)?;

@@ -11,8 +11,9 @@ mod memory;
 mod meter;
 mod seccomp;
 mod warden;
+mod watch;
 
-pub use census::{GUEST_NAME, MONITOR_NAME};
+pub use census::{GUEST_NAME, MONITOR_NAME, require_own_proc};
 pub use cgroup::describe as describe_cgroup;
 pub use meter::{Meter, Note};
 pub use warden::Warden;

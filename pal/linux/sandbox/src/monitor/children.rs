@@ -2,7 +2,7 @@
 
 use super::reply::{Helpers, Reply};
 use crate::enclave::Device;
-use crate::limits::GUEST_NAME;
+use crate::limits::{GUEST_NAME, require_own_proc};
 use crate::{Ending, channel, landlock, os};
 use linux_common::allowed::INTERRUPT_SIGNAL;
 use linux_common::protocol::Thread;
@@ -39,10 +39,7 @@ impl Children {
     /// Takes charge of every child, and every orphaned descendant, that this process has from now on.
     pub fn adopt() -> io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
-        // The list has the numbers of /proc's namespace, which would name other processes if that weren't ours.
-        if std::fs::read_link("/proc/self")?.as_os_str() != std::process::id().to_string().as_str() {
-            return Err(io::Error::other("/proc is of another PID namespace"));
-        }
+        require_own_proc()?;
         let list = File::open("/proc/thread-self/children")?;
         Ok(Self::Listed { strangers: read_list(&list)?, list })
     }

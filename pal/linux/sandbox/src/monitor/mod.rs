@@ -78,13 +78,14 @@ impl<'a> Monitor<'a> {
         for fd in [requests.as_fd(), launcher, deaths.as_fd()].into_iter().chain(warden) {
             watch(&events, fd, EventFlags::IN | EventFlags::RDHUP)?;
         }
+        let servers = Servers::new(splits.plan.limits.host_descriptors(0));
         Ok(Self {
             policy,
             network,
             children,
             nursery,
             splits,
-            servers: Servers::default(),
+            servers,
             helpers: Helpers::default(),
             requests,
             launcher,
@@ -189,7 +190,7 @@ impl<'a> Monitor<'a> {
             (Request::Xattr(name), [file]) => attributes::xattr(file, name),
             (Request::XattrNames, [file]) => attributes::xattr_names(file),
             (Request::SetXattr(name, existing), [file]) => {
-                attributes::set_xattr(policy.changeable(file)?, name, payload, existing)
+                attributes::set_xattr(policy.extensible(file)?, name, payload, existing)
             }
             (Request::RemoveXattr(name), [file]) => attributes::remove_xattr(policy.changeable(file)?, name),
             (Request::Permissions(permissions), [file]) => {

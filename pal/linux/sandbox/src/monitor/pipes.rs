@@ -24,10 +24,11 @@ enum Space {
 type Key = (Vec<u8>, Space);
 
 /// For each name, the socket on which its server is sent connections, or the end that was published.
-#[derive(Default)]
 pub struct Servers {
     sockets: BTreeMap<Key, OwnedFd>,
     names: BTreeMap<RawFd, Key>,
+    /// Else a guest could park sockets here, with their buffers, past its limit on descriptors.
+    most: Option<u64>,
 }
 
 fn key_in(space: Space, name: &[u8]) -> Result<Key> {
@@ -43,12 +44,19 @@ fn key(name: &[u8], kind: PipeKind) -> Result<Key> {
 }
 
 impl Servers {
+    pub fn new(most: Option<u64>) -> Self {
+        Self { sockets: BTreeMap::new(), names: BTreeMap::new(), most }
+    }
+
     /// Keeps `socket` under a name, until it hangs up.
     fn keep(&mut self, events: &OwnedFd, key: Key, socket: OwnedFd) -> Result<()> {
         if let Some(holder) = self.sockets.get(&key)
             && !self.forget_if_closed(events, holder.as_raw_fd())
         {
             return Err(Errno::EXIST);
+        }
+        if self.most.is_some_and(|most| self.sockets.len() as u64 >= most) {
+            return Err(Errno::NFILE);
         }
         super::watch(events, socket.as_fd(), EventFlags::HUP)?;
         self.names.insert(socket.as_raw_fd(), key.clone());

@@ -6,7 +6,7 @@ use super::Accounts;
 use super::grants::Grants;
 use super::pinned::Pinned;
 use crate::limits::Note;
-use rustix::fs::{self, AtFlags, CWD, OFlags, StatxFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -60,6 +60,10 @@ impl Inherited {
     }
 }
 
+fn is_nameless(file: &OwnedFd) -> Result<bool> {
+    fs::fstat(file).map(|info| info.st_nlink == 0 && FileType::from_raw_mode(info.st_mode).is_file())
+}
+
 /// The guest's rights to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -93,6 +97,7 @@ pub struct Policy {
     pub accounts: Accounts,
     /// The kernel's own mount for files in memory, whose paths are made up.
     pub memory_mount: u64,
+    pub is_split: bool,
 }
 
 impl Policy {
@@ -121,9 +126,13 @@ impl Policy {
     pub fn account_of(&self, file: &OwnedFd, reach: Reach) -> Result<Option<Note>> {
         let kind = match (reach, &self.grants) {
             (Reach::Writable(Some(mount)), Some(grants)) if grants.is_private(mount) => Note::PrivateFile,
-            (Reach::Writable(None), _) if self.accounts.counts_memfds && identify(file)?.mount == self.memory_mount => {
+            (Reach::Writable(None) | Reach::Inherited { .. }, _)
+                if self.accounts.counts_memfds && identify(file)?.mount == self.memory_mount =>
+            {
                 Note::Memfd
             }
+            // A worker may have brought it out of a private directory of its old sandbox's.
+            (Reach::Inherited { .. }, Some(_)) if self.is_split && is_nameless(file)? => Note::PrivateFile,
             _ => return Ok(None),
         };
         Ok(self.accounts.counts(kind).then_some(kind))
@@ -132,6 +141,12 @@ impl Policy {
     /// Gives `file` back if the guest may change its attributes.
     pub fn changeable<'a>(&self, file: &'a OwnedFd) -> Result<&'a OwnedFd> {
         self.reach(file)?.for_change().map(|_| file)
+    }
+
+    /// The same for extended attributes, which in a memfd would take memory that only a cgroup counts.
+    pub fn extensible<'a>(&self, file: &'a OwnedFd) -> Result<&'a OwnedFd> {
+        let is_uncounted = self.accounts.counts_memfds && identify(file)?.mount == self.memory_mount;
+        if is_uncounted { Err(Errno::OPNOTSUPP) } else { self.changeable(file) }
     }
 
     /// If the guest may make or remove the entry `name`, gives the mount that it is in.

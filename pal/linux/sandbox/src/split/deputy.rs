@@ -5,9 +5,11 @@ use super::{Heritage, Petition, Refusal, mounts, network};
 use crate::channel::{self, NO_FDS};
 use crate::error::Context;
 use crate::launcher::{self, Sandbox, Standing};
+use crate::limits::Meter;
 use crate::monitor::{self, Reply};
+use crate::reports::Reports;
 use crate::{Ending, Error, Plan, audit};
-use pal_abi::launch::{Config, MAX_MESSAGE, Order, Report};
+use pal_abi::launch::{Config, Order, Report};
 use pal_abi::split::Fate;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -28,7 +30,9 @@ struct Outside {
 
 /// `line` leads to the launcher of the `old` sandbox.
 pub fn run(old: Standing<'_>, petition: &Petition, client: OwnedFd, streams: Vec<OwnedFd>, line: &OwnedFd) {
-    let (plan, heritage, reply, creator, bridges) = match prepare(old.plan, petition, streams) {
+    // What its bridges hold is the guest's.
+    let joined = old.meter.map(Meter::join_cgroup).transpose().map_err(Refusal::from);
+    let (plan, heritage, reply, creator, bridges) = match joined.and_then(|_| prepare(old.plan, petition, streams)) {
         Ok(prepared) => prepared,
         Err(refusal) => return refusal.tell(client),
     };
@@ -109,8 +113,8 @@ impl Deputy<'_> {
 
     fn follow(&mut self, sandbox: Sandbox, standing: Standing<'_>) -> Result<Fate, Error> {
         let (line, creator) = (self.line, self.creator.try_clone().to("watch a split sandbox's creator")?);
-        let mut buffer = vec![0; MAX_MESSAGE];
-        let (mut fatal_signal, mut may_report, mut has_resolver) = (None, true, false);
+        let mut reports = Reports::new(&sandbox.remote.stream);
+        let (mut may_report, mut has_resolver) = (true, false);
         loop {
             let [is_dismissed, has_ended, has_order, has_report, has_lookup, has_split] = self.wait([
                 Some(line),
@@ -123,25 +127,20 @@ impl Deputy<'_> {
             if is_dismissed || has_order && !pass_order(&creator, &sandbox) {
                 return Ok(Fate::Killed(libc::SIGKILL as u8));
             }
-            // One report a turn, and all that are left at the end.
-            while may_report && (has_report || has_ended) {
-                let Ok(message) = channel::receive(&sandbox.remote.stream, &mut buffer, false) else { break };
-                may_report = !message.bytes.is_empty();
-                match postcard::from_bytes(message.bytes) {
-                    Ok(Report::Killed(signal @ 1..=64)) => fatal_signal = Some(signal),
-                    Ok(Report::Stopped(signal)) => tell(&creator, &Fate::Stopped(signal)),
-                    Ok(report @ (Report::Stats(_) | Report::Panicked(_))) => tell(line, &report),
-                    // No flag would allow what a split has given up, so the user gets no hint.
-                    Ok(report) => audit::record_report(&report, &standing.plan.config.mounts),
-                    Err(_) => {}
-                }
-                if !has_ended {
-                    break;
+            if may_report && (has_report || has_ended) {
+                may_report = !has_ended && !channel::is_ready(&sandbox.remote.stream, PollFlags::RDHUP);
+                for report in reports.take(!may_report) {
+                    match report {
+                        Report::Stopped(signal) => tell(&creator, &Fate::Stopped(signal)),
+                        Report::Stats(_) | Report::Panicked(_) => tell(line, &report),
+                        // No flag would allow what a split has given up, so the user gets no hint.
+                        _ => audit::record_report(&report, &standing.plan.config.mounts),
+                    }
                 }
             }
             if has_ended {
                 sandbox.deputies.dismiss(&mut |report| tell(line, &report));
-                return Ok(match sandbox.monitor.ending(fatal_signal)? {
+                return Ok(match sandbox.monitor.ending(reports.fatal_signal)? {
                     Ending::Exited(code) => Fate::Exited(code),
                     Ending::Killed(signal) => Fate::Killed(signal),
                     Ending::Passed(_) => Fate::Killed(libc::SIGKILL as u8),

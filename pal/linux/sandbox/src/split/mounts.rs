@@ -62,7 +62,11 @@ pub fn narrow(plan: &Plan, petition: &Petition) -> Result<Vec<Node>, Refusal> {
                 None if source.path.is_dir() => {
                     (node.mount.kind, node.source, node.root) = (MountKind::Private { permissions: 0o755 }, None, None);
                 }
-                None => *writable = false,
+                // No mount lets a device be opened.
+                None => {
+                    *writable = false;
+                    (node.source, node.root) = (Some(MountSource { path: "/dev/null".into(), ..source.clone() }), None);
+                }
             }
         }
         new.insert(path, node);
