@@ -1,6 +1,7 @@
 //! A picoprocess's part in a checkpoint that the first one takes.
 //!
-//! It stops its threads, connects to the first, and obeys. When that stream ends, for whatever reason, it goes on.
+//! It stops its threads, connects to the first, and obeys. If that stream ends before it has been saved, it goes on.
+//! Afterwards it needs word, since the first may have been ended for a copy to take over.
 
 use super::Outcome;
 use super::save::{Ledger, Saving};
@@ -41,6 +42,7 @@ pub(super) enum Command {
     Settle,
     /// With the output. Gives an `Outcome<Part>`.
     Save(Ledger, Carried),
+    Resume,
 }
 
 /// The ledger after a process's turn, what it has added to the shared records, and its own.
@@ -83,8 +85,13 @@ impl<'a> Paused<'a> {
     fn obey(&mut self) -> Result<()> {
         let first = host::open(&Uri::Pipe(meeting_place()))?;
         send(&first, &self.task.process.pid)?;
+        let mut is_saved = false;
         loop {
-            match self.receive(&first)? {
+            let command = self.receive(&first);
+            if is_saved && command.is_err() {
+                host::end_picoprocess(0);
+            }
+            match command? {
                 Command::Settle => {
                     let has_news = self.settle()?;
                     if self.task.process.is_ending() {
@@ -92,7 +99,11 @@ impl<'a> Paused<'a> {
                     }
                     send(&first, &has_news)?;
                 }
-                Command::Save(ledger, output) => send(&first, &self.save(ledger, output))?,
+                Command::Save(ledger, output) => {
+                    send(&first, &self.save(ledger, output))?;
+                    is_saved = true;
+                }
+                Command::Resume => return Ok(()),
             }
         }
     }

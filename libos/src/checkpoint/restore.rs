@@ -107,7 +107,7 @@ fn restore_sandbox(body: Body) -> Outcome<Task> {
     Membership::alone(ipc::checkpoint::restore_namespace(&root, &body)?).take_up();
     let mut task = stand_in(first, Arc::default(), FsContext::new(host::config())?)?;
     world::join(&task.thread.carrier);
-    fs::checkpoint::restore_owners(&root.owners)?;
+    fs::checkpoint::restore_owners(&task, &root.owners)?;
     fs::checkpoint::restore_private_mounts(&task, &root.entries, &body)?;
     root.shared.fingerprints.iter().try_for_each(|fingerprint| fs::checkpoint::verify(&task, fingerprint))?;
     let unnamed = fs::checkpoint::restore_unnamed(&task, &root.shared.unnamed, &body)?;

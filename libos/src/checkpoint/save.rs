@@ -8,6 +8,7 @@ use super::{Explain, Outcome, Problem, Writer, refuse};
 use crate::coordination::{self, Topic};
 use crate::errno::{Errno, Result};
 use crate::file::File;
+use crate::fs::checkpoint::Chowned;
 use crate::host::{self, launcher, pal};
 use crate::snapshot::Carried;
 use crate::task::{Pid, StoppedWorld, Task};
@@ -87,6 +88,7 @@ pub fn take(task: &mut Task, world: StoppedWorld, request: Checkpoint, line: Han
     if is_saved {
         let _ = coordination::await_readable(sandbox.own.task, &line, Deadline::NEVER);
     }
+    sandbox.others.values().for_each(|stream| _ = send(stream, &Command::Resume));
 }
 
 pub fn split_off(pid: Pid) -> Problem {
@@ -161,14 +163,12 @@ impl Sandbox<'_> {
     }
 
     fn save(&mut self, request: Checkpoint, output: Carried) -> Outcome<Progress> {
-        let clock = host::now(Clock::Monotonic);
         let ledger = Ledger { request, standard_streams: io::standard_stream_ids(), ..Ledger::default() };
         let mut saving = Saving::new(self.own.task, ledger, output.clone());
         let namespace = ipc::checkpoint::save_namespace(&mut saving)?;
-        let (entries, owners) = (fs::checkpoint::save_private_mounts(&mut saving)?, fs::checkpoint::save_owners()?);
         let (mut ledger, shared) = saving.finish()?;
-        let mut root =
-            stored::Sandbox { is_warm: request.is_warm, namespace, entries, owners, shared, processes: Vec::new() };
+        let (entries, owners, processes) = Default::default();
+        let mut root = stored::Sandbox { is_warm: request.is_warm, namespace, entries, owners, shared, processes };
 
         let first = self.own.task.process.pid;
         ledger = add(&mut root, self.own.save(ledger, output.clone()).about(format!("process {first}"))?);
@@ -178,7 +178,13 @@ impl Sandbox<'_> {
             let part: Outcome<Part> = part.unwrap_or_else(|_| Err(Problem("it was killed meanwhile".into())));
             ledger = add(&mut root, part.about(format!("process {pid}"))?);
         }
-        Writer::new(output, ledger.body_len, request.is_warm).finish(&root)?;
+        // These come after the open files: reading them could leave events in an inotify.
+        let (mut saving, mut chowned) = (Saving::new(self.own.task, ledger, output.clone()), Chowned::list()?);
+        root.entries = fs::checkpoint::save_private_mounts(&mut saving, &mut chowned)?;
+        root.owners = chowned.find_in_host_mounts();
+        Writer::new(output, saving.finish()?.0.body_len, request.is_warm).finish(&root)?;
+        // No timer that a record shows as due may lie ahead of this.
+        let clock = host::now(Clock::Monotonic);
         let threads = root.processes.iter().map(|process| process.threads.len() as u32).sum();
         Ok(Progress::Saved { clock, processes: root.processes.len() as u32, threads })
     }

@@ -25,9 +25,12 @@ pub struct Inotify {
     /// Files that the libOS makes up have no events, as in Linux's `/proc`. So that their watches get numbers and can
     /// be removed, the host watches an empty file for each, which is kept here with its watch's number.
     pub(super) stand_ins: Mutex<BTreeMap<(u64, u64), (Handle, u64)>>,
-    /// Where each watch was added, for a checkpoint.
-    pub(super) paths: Mutex<BTreeMap<u64, Vec<u8>>>,
+    /// For a checkpoint.
+    pub(super) paths: Mutex<BTreeMap<u64, Watched>>,
 }
+
+/// Where a watch was added, and the device and inode that were there.
+pub(super) type Watched = (Vec<u8>, (u64, u64));
 
 impl Inotify {
     pub fn open(flags: OpenFlags) -> Result<Arc<File>> {
@@ -41,7 +44,7 @@ impl Inotify {
     pub fn watch(&self, task: &Task, target: &Target, events: FileEvents) -> Result<u64> {
         let number = self.add_watch(task, target, events)?;
         let mut paths = self.paths.lock();
-        paths.extend(target.location().map(|location| (number, location.last_path().into())));
+        paths.extend(target.location().map(|location| (number, (location.last_path().into(), location.identity()))));
         // A watch ends with its file, and only the host knows of that.
         if paths.len() > PATHS_BEFORE_PRUNING
             && paths.len().is_power_of_two()

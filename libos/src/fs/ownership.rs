@@ -12,7 +12,7 @@ use crate::host::{self, pal};
 use crate::snapshot::{Restorer, Save, Saver};
 use crate::task::Task;
 use alloc::boxed::Box;
-use alloc::vec::Vec;
+use alloc::collections::BTreeSet;
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use linux_raw_sys::general::{CAP_FSETID, S_ISGID, S_ISUID, S_IXGRP};
 use once_cell::race::OnceBox;
@@ -141,34 +141,17 @@ pub(super) fn restore_table(input: &mut Restorer) -> Result<()> {
     TABLE.get_or_try_init(|| Table::new(file)).map(drop)
 }
 
-pub fn save_owners() -> Result<Vec<stored::HostOwner>> {
-    let (mut owners, mut slots, mut offset) = (Vec::new(), alloc::vec![Slot::default(); 2048], PAGE_SIZE as u64);
+/// The device and inode of each file in the table that has a name.
+pub(super) fn recorded_files() -> Result<BTreeSet<(u64, u64)>> {
+    let (mut files, mut slots, mut offset) = (BTreeSet::new(), alloc::vec![Slot::default(); 2048], PAGE_SIZE as u64);
     while let Some(table) = Table::if_in_use()
         && let len @ 1.. = host::read_at(&table.file, offset, slots.as_mut_bytes())?
     {
         let linked = slots[..len / size_of::<Slot>()].iter().filter(|slot| slot.state == LINKED);
-        owners.extend(linked.map(|&Slot { device, inode, generation, user, group, set_id, .. }| stored::HostOwner {
-            device,
-            inode,
-            generation,
-            user,
-            group,
-            set_id,
-        }));
+        files.extend(linked.map(|slot| (slot.device, slot.inode)));
         offset += len as u64;
     }
-    Ok(owners)
-}
-
-pub fn restore_owners(owners: &[stored::HostOwner]) -> Result<()> {
-    for &stored::HostOwner { device, inode, generation, user, group, set_id } in owners {
-        let table = Table::get_or_make()?;
-        if let Err(Some(offset)) = table.search(&Metadata { device, inode, ..Metadata::default() }) {
-            table.write(offset, Slot { device, inode, generation, user, group, set_id, state: LINKED }.as_bytes())?;
-            table.write(0, 1u32.as_bytes())?;
-        }
-    }
-    Ok(())
+    Ok(files)
 }
 
 /// Puts the guest's names for the host's user and group. An owner that the host hides appears as root.

@@ -80,7 +80,9 @@ fn save_mapping(
             let pieces = save_pages(region, offset, None, saving, buffer)?;
             let (origin, contents) =
                 (stored::UnnamedOrigin::Memory(b"zero".into()), stored::Contents { len: offset + len, pieces });
-            saving.shared.unnamed.push(stored::Unnamed { id, origin, permissions: 0o777, seals: 0, contents });
+            let (owner, modified) = ((host::config().uid, host::config().gid), pal_abi::Timestamp::default().into());
+            let record = stored::Unnamed { id, origin, permissions: 0o777, owner, modified, seals: 0, contents };
+            saving.shared.unnamed.push(record);
         }
         return Ok((Backing::File(Place::Unnamed(id), offset), Vec::new()));
     }

@@ -42,15 +42,12 @@ records! {
         Link(Bytes),
     }
 
-    /// It counts only where the same file is found again.
     pub struct HostOwner {
-        pub device: u64,
-        pub inode: u64,
-        /// The low halves of the seconds and nanoseconds of its birth, XORed.
-        pub generation: u32,
+        pub path: Bytes,
         pub user: u32,
         pub group: u32,
-        pub set_id: u16,
+        /// Its `S_ISUID` and `S_ISGID`.
+        pub set_id: u32,
     }
 
     /// A regular file that has no name, or shared memory that never had one.
@@ -58,6 +55,9 @@ records! {
         pub id: NodeId,
         pub origin: UnnamedOrigin,
         pub permissions: u32,
+        /// Its user and group.
+        pub owner: (u32, u32),
+        pub modified: Timestamp,
         /// Its `F_SEAL_*`.
         pub seals: u32,
         pub contents: Contents,

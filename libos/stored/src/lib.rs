@@ -1,8 +1,8 @@
 //! The records that a checkpoint is made of. docs/checkpoints.md describes the file around them.
 //!
-//! A checkpoint must restore on later releases, and postcard's encoding names no field. So **nothing here may change,
-//! except by a new variant at the end of an enum**. Anything else is a new version of the format, and the old records
-//! stay, with a conversion.
+//! A checkpoint must restore on later releases, and postcard's encoding names no field. So **any change here is a new
+//! version of the format**, which an older release then refuses by name. Old checkpoints still decode after a new variant
+//! at the end of an enum. For anything else the old records stay, with a conversion.
 //!
 //! The records say what a Linux program could observe, in Linux's numbers. They hold no type of another crate, no
 //! address of the libOS's, and nothing that depends on the host's capabilities. Times are in nanoseconds, paths start
@@ -140,3 +140,22 @@ mirror!(
 );
 mirror!(pal_abi::Range, Range { start, end });
 mirror!(pal_abi::Timestamp, Timestamp { seconds, nanoseconds });
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_records_are_those_of_version_1() {
+        let files = [
+            include_str!("file.rs"),
+            include_str!("namespace.rs"),
+            include_str!("process.rs"),
+            include_str!("socket.rs"),
+            include_str!("lib.rs"),
+        ];
+        let records = files.iter().flat_map(|file| file.split("\nrecords! {").skip(1));
+        let lines = records.flat_map(|block| block.lines().take_while(|line| *line != "}")).map(str::trim);
+        let text = lines.filter(|line| !line.starts_with(['/', '#'])).flat_map(str::bytes);
+        let digest = text.fold(0u64, |digest, byte| digest.wrapping_mul(257).wrapping_add(byte.into()));
+        assert_eq!(digest, 0, "a record has changed: see the top of this file");
+    }
+}

@@ -56,3 +56,24 @@ impl Cipher {
         self.key.open_in_place(nonce, Aad::empty(), chunk).ok().map(|plain| &*plain)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As docs/checkpoints.md describes it.
+    #[test]
+    fn keys_and_nonces_are_those_of_version_1() {
+        let (key, salt, material) = (DataKey(Secret([1; 32])), [2; 32], [[1; 32], [2; 32]].concat());
+        assert_eq!(key.check(&salt), blake3::derive_key("Graphene checkpoint 1 key check", &material));
+        let derived = blake3::derive_key("Graphene checkpoint 1 encryption", &material);
+        let (mut cipher, plain) =
+            (key.cipher(&salt), LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &derived).unwrap()));
+        for (is_last, nonce) in [(false, [0; 12]), (true, [1, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0])] {
+            let mut chunk = b"chunk".to_vec();
+            cipher.encrypt(&mut chunk, is_last);
+            let opened = plain.open_in_place(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut chunk);
+            assert_eq!(opened.unwrap(), b"chunk");
+        }
+    }
+}

@@ -9,7 +9,7 @@ macro_rules! detect {
 
 pub fn features() -> Vec<String> {
     let all = detect!(
-        "sse3" "ssse3" "sse4.1" "sse4.2" "sse4a" "popcnt" "lzcnt" "bmi1" "bmi2" "adx" "movbe" "cmpxchg16b" "rtm"
+        "sse3" "ssse3" "sse4.1" "sse4.2" "popcnt" "lzcnt" "bmi1" "bmi2" "adx" "movbe" "cmpxchg16b" "rtm"
         "aes" "pclmulqdq" "sha" "gfni" "vaes" "vpclmulqdq" "rdrand" "rdseed" "xsave" "xsaveopt" "xsavec"
         "avx" "avx2" "fma" "f16c" "avx512f" "avx512cd" "avx512bw" "avx512dq" "avx512vl" "avx512ifma" "avx512vbmi"
         "avx512vbmi2" "avx512vnni" "avx512bitalg" "avx512vpopcntdq" "avx512bf16" "avx512fp16"

@@ -16,6 +16,7 @@ mod writer;
 pub use cipher::DataKey;
 pub use destination::Destination;
 pub use reader::Checkpoint;
+pub use rights::Warrant;
 pub use take::take;
 pub use warm::Offer;
 

@@ -15,6 +15,7 @@ use std::path::Path;
 
 const DAMAGED: &str = "it is damaged";
 const TRUNCATED: &str = "it is truncated, or was never finished";
+const TOO_LARGE: &str = "it is larger than half of this machine's memory, so it must be a file, and not encrypted";
 
 pub struct Checkpoint {
     /// It isn't encrypted, and can be read anywhere.
@@ -93,8 +94,10 @@ fn spool(header: &[u8], input: &File, mut cipher: Option<Cipher>) -> Result<File
     let _ = rustix::pipe::fcntl_setpipe_size(input, CHUNK);
     let (mut chunk, mut meter) = (vec![0; CHUNK + TAG_LEN], Meter::new("reading", None));
     copy.write_all(header).map_err(no_room)?;
+    let mut room = rustix::system::sysinfo().totalram / 2;
     loop {
         let len = fill(input, &mut chunk)?;
+        room = room.checked_sub(len as u64).ok_or_else(|| Error(TOO_LARGE.into()))?;
         let is_last = len < chunk.len();
         let plain = match &mut cipher {
             Some(cipher) => cipher.decrypt(&mut chunk[..len], is_last),

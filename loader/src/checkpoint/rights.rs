@@ -43,7 +43,18 @@ impl Text {
     }
 }
 
+/// Whose word the saved rights are taken on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Warrant {
+    Nobody,
+    /// This user's Graphene wrote them.
+    Seal,
+    User,
+}
+
+/// A field that this release doesn't know could be a restriction.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Rights {
     system: bool,
     patched_libc: bool,
@@ -200,6 +211,16 @@ impl Rights {
         Ok(manifest)
     }
 
+    /// A host path that had no link in it when it was saved, and has one now.
+    fn diverted_in(&self, policy: &Policy) -> Option<&Path> {
+        let sources: Vec<_> = policy.sources().into_iter().flatten().map(|source| source.path).collect();
+        let mut hosts = self.mounts.iter().filter_map(|mount| match &mount.kind {
+            Kind::Host { host, .. } => Some(host.path()),
+            _ => None,
+        });
+        hosts.find(|host| !sources.iter().any(|source| source == host))
+    }
+
     fn is_within_bounds(&self) -> bool {
         self.mounts.len().max(self.links.len() / 4) <= MAX_MOUNTS + 1
             && [&self.listen, &self.connect, &self.deny].iter().all(|rules| rules.len() <= 4 * MAX_RULES)
@@ -236,16 +257,19 @@ impl Origin {
 
     /// The policy to restore under: the request's manifest or else the saved rights, and the request's flags.
     ///
-    /// Unless the rights are `is_trusted`, no host path of theirs is so much as looked at before it is confirmed.
-    pub fn policy(&self, mut request: Request, is_trusted: bool, caller: &Caller) -> Result<Policy> {
+    /// Without a `warrant`, no host path of theirs is so much as looked at before it is confirmed.
+    pub fn policy(&self, mut request: Request, warrant: Warrant, caller: &Caller) -> Result<Policy> {
         let mut rights = self.rights.clone();
         if !rights.is_within_bounds() {
             fail!("its policy is too large");
         }
-        if request.manifest.is_none() {
+        let is_saved = request.manifest.is_none();
+        if is_saved {
             rights.give_way(&request, caller);
             request.manifest = Some(rights.to_manifest()?);
-            if !is_trusted && let wanted @ [_, ..] = &rights.clone().beyond_default(caller)?[..] {
+            if warrant == Warrant::Nobody
+                && let wanted @ [_, ..] = &rights.clone().beyond_default(caller)?[..]
+            {
                 fail!(
                     "your Graphene didn't write it, and it wants more than the default policy: {}; to allow that, give \
                      those flags, a --manifest, or --accept-policy",
@@ -256,6 +280,13 @@ impl Origin {
         request.libc = Some(Libc::Stock);
         request.manifest.iter_mut().for_each(|manifest| manifest.app = Default::default());
         let mut policy = Policy::compile(request, &Caller { home: Some(absolute(&self.home)?), ..caller.clone() })?;
+        if let Some(path) = rights.diverted_in(&policy).filter(|_| is_saved && warrant != Warrant::User) {
+            fail!(
+                "its mount of {} now leads elsewhere, by a link that its guest may have made; to allow that, give a \
+                 --manifest, or --accept-policy",
+                show(path)
+            );
+        }
         for (path, text) in &rights.links {
             let (path, text) = (absolute(path)?, text.path());
             if policy.tree.is_vacant(&path) && policy.tree.resolve(&path)? == path {

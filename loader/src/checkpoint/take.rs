@@ -12,6 +12,8 @@ use crate::error::{Error, Result, fail, reason};
 use crate::text::excerpt;
 use linux_sandbox::control::Connection;
 use pal_abi::launch::{Checkpoint, Progress};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -19,6 +21,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// How long a sandbox has to pause. It is longer than the libOS's own patience, since that can say why.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// How long it may then send nothing, as while it looks through memory that is all zeros.
+const SILENCE: Timespec = Timespec { tv_sec: 600, tv_nsec: 0 };
 
 /// A sandbox that is paused, and whose checkpoint is durable. It goes on when this is dropped.
 pub struct Taken {
@@ -48,7 +52,7 @@ pub fn take(name: &Name, mut destination: Destination, key: Option<&DataKey>, is
     let unwritten = |error| Error(format!("{}; {name} runs on", destination.failure(&error).0));
     let mut writer = Writer::start(&destination.file, key.map(|key| (key, salt))).map_err(unwritten)?;
     let (mut buffer, mut meter) = (vec![0; CHUNK / 4], Meter::new("saving", None));
-    while let len @ 1.. = body.read(&mut buffer).map_err(broken)? {
+    while let len @ 1.. = read_in_time(&mut body, &mut buffer).map_err(broken)? {
         writer.write(&buffer[..len]).map_err(unwritten)?;
         meter.advance(len);
     }
@@ -67,6 +71,13 @@ pub fn take(name: &Name, mut destination: Destination, key: Option<&DataKey>, is
     writer.finish(&description, secret.as_ref()).map_err(unwritten)?;
     destination.commit().map_err(|error| Error(format!("{}; {name} runs on", destination.failure(&error).0)))?;
     Ok(Taken { _line: line, sandbox })
+}
+
+fn read_in_time(body: &mut io::PipeReader, buffer: &mut [u8]) -> io::Result<usize> {
+    match retry_on_intr(|| poll(&mut [PollFd::new(body, PollFlags::IN)], Some(&SILENCE)))? {
+        0 => Err(io::ErrorKind::TimedOut.into()),
+        _ => body.read(buffer),
+    }
 }
 
 fn hear(line: &Connection, name: &Name) -> Result<Progress> {

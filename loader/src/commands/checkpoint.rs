@@ -4,7 +4,7 @@ use super::options::{self, Host, Options};
 use super::run::{self, Start};
 use super::{file, file_option, named};
 use crate::caller::Caller;
-use crate::checkpoint::{self, Checkpoint, DataKey, Destination, cpu};
+use crate::checkpoint::{self, Checkpoint, DataKey, Destination, Warrant, cpu};
 use crate::control::Name;
 use crate::error::{Error, Result, fail};
 use crate::manifest::Manifest;
@@ -80,8 +80,12 @@ pub fn restore(matches: &ArgMatches) -> Result<u8> {
     if !matches.get_flag("any-cpu") {
         cpu::require(&description.cpu_features).map_err(about)?;
     }
-    let is_trusted = checkpoint.is_own || matches.get_flag("accept-policy");
-    let policy = description.origin.policy(request, is_trusted, &caller).map_err(about)?;
+    let warrant = match (matches.get_flag("accept-policy"), checkpoint.is_own) {
+        (true, _) => Warrant::User,
+        (false, true) => Warrant::Seal,
+        (false, false) => Warrant::Nobody,
+    };
+    let policy = description.origin.policy(request, warrant, &caller).map_err(about)?;
     run::launch(options, &policy, Start::Checkpoint(Resumed { checkpoint, subject }.into()), &caller).map(run::status)
 }
 

@@ -102,6 +102,48 @@ fn running_threads_keep_their_registers() {
 }
 
 #[test]
+fn owners_follow_a_mount_that_is_copied() {
+    let code = "import os
+os.chown('/data/deep/file', 7, 8); os.setuid(7)
+nameless = os.open('/tmp', os.O_TMPFILE | os.O_RDWR, 0o600); print('ready'); input()
+os.fchmod(nameless, 0o400); print(open('/data/deep/file', 'a').write('x'), os.stat('/data/deep/file').st_gid)";
+    let scratch = Scratch::default();
+    ["old", "new"].into_iter().for_each(|folder| scratch.write(&format!("{folder}/deep/file"), ""));
+    scratch.write("root.toml", "app.uid = 0");
+    let flags = ["--manifest", "root.toml", "--rw", "old:/data"];
+    save(&scratch, &mut start(&scratch, Mode::Rewrite, flags.into_iter().chain(python(code))));
+    restore(&scratch, Mode::Rewrite, "saved --rw new:/data").start().send("\n").finish().prints("1 8");
+}
+
+#[test]
+fn a_worker_takes_no_step_after_it_is_saved() {
+    let scratch = Scratch::default();
+    let script = "for ((turn = 1; ; turn++)); do echo $turn >> log; ((turn == 9)) && echo ready; done & read";
+    let mut sandbox = start(&scratch, Mode::Rewrite, ["--rw", "."].into_iter().chain(shell(script)));
+    for _ in 0..3 {
+        save(&scratch, &mut sandbox);
+        sandbox = restore(&scratch, Mode::Rewrite, "saved --accept-policy").start();
+        await_name(&scratch, &sandbox);
+    }
+    save(&scratch, &mut sandbox);
+    assert!(scratch.read("log").lines().zip(1..).all(|(line, turn): (_, u32)| line == turn.to_string()));
+}
+
+#[test]
+fn the_clock_goes_on_in_a_split() {
+    let code = "import time; print('ready'); input(); before = time.monotonic()
+with open('/dev/graphene/split', 'w') as split: split.write('system')
+print(0 <= time.monotonic() - before < 1000)";
+    let scratch = Scratch::default();
+    save(&scratch, &mut start(&scratch, Mode::Rewrite, python(code)));
+    let elsewhen = ["unshare", "--user", "--map-current-user", "--time", "--monotonic", "99999", "--fork"];
+    if scratch.native("true").under(&elsewhen).run().status == Status::Exited(0) {
+        let restored = restore(&scratch, Mode::Rewrite, "saved").under(&elsewhen);
+        restored.start().send("\n").finish().prints("True");
+    }
+}
+
+#[test]
 fn each_version_of_the_format_still_restores() {
     let scratch = Scratch::default();
     scratch.write("bare.toml", "fs.system = false");

@@ -209,6 +209,7 @@ def inotify():
     os.mkdir('/tmp/watched')
     watcher = libc.inotify_init()
     watch = libc.inotify_add_watch(watcher, b'/tmp/watched', 0x100)
+    libc.inotify_add_watch(libc.inotify_init(), b'/tmp/watched', 0x21)
     yield
     os.mkdir('/tmp/watched/new')
     assert struct.unpack('i12x3s', os.read(watcher, 99)[:19]) == (watch, b'new')

@@ -80,3 +80,14 @@ fn an_encrypted_checkpoint_needs_its_key() {
     assert!(tool("inspect saved --key key").success().starts_with("An intact encrypted warm checkpoint, in format 1."));
     is_intact(restore(&scratch, Mode::Rewrite, "saved --key key"));
 }
+
+#[test]
+fn a_seal_does_not_cover_a_mount_that_the_guest_has_diverted() {
+    let scratch = Scratch::default();
+    scratch.write("project/out/file", "");
+    let script = format!("mv /project/out /project/old; ln -s .. /project/out; {SMALL}");
+    let flags = ["--rw", "project:/project", "--rw", "project/out:/out"];
+    save(&scratch, &mut start(&scratch, Mode::Rewrite, flags.into_iter().chain(shell(&script))));
+    restore(&scratch, Mode::Rewrite, "saved").run().refuses(125, "--accept-policy");
+    is_intact(restore(&scratch, Mode::Rewrite, "saved --rw project/old:/out --accept-policy"));
+}

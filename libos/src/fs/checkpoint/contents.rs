@@ -6,7 +6,7 @@ use crate::errno::{Errno, Result};
 use crate::file::{File, OpenFlags};
 use crate::fs::host_node::{HostNode, metadata_of_stream, request};
 use crate::fs::tree::tree;
-use crate::fs::{Location, Target, create_memory_file};
+use crate::fs::{Location, Target, create_memory_file, ownership};
 use crate::host::{self, pal};
 use crate::io::lock;
 use crate::sync::Mutex;
@@ -15,7 +15,7 @@ use alloc::collections::btree_map::{BTreeMap, Entry};
 use alloc::sync::Arc;
 use alloc::vec;
 use pal_abi::launch::MountKind;
-use pal_abi::{Access, Capabilities, Change, Clock, Handle, Metadata, Query, Resize, Seals, Uri};
+use pal_abi::{Access, Capabilities, Change, Clock, Handle, Metadata, NewTime, Query, Resize, Seals, Uri};
 use stored::{Fingerprint, NodeId, Place, UnnamedOrigin};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -61,7 +61,9 @@ pub(super) fn save_unnamed(location: &Location, saving: &mut Saving<'_>) -> Outc
             None => (UnnamedOrigin::Unlinked(location.last_path().into()), 0),
         };
         let contents = saving.writer.store_file(&handle, file.size)?;
-        saving.shared.unnamed.push(stored::Unnamed { id, origin, permissions: file.permissions, seals, contents });
+        let Metadata { permissions, user, group, modified, .. } = ownership::as_seen_by_guest(file);
+        let (owner, modified) = ((user, group), modified.into());
+        saving.shared.unnamed.push(stored::Unnamed { id, origin, permissions, owner, modified, seals, contents });
     }
     Ok(Place::Unnamed(id))
 }
@@ -77,7 +79,9 @@ fn create_unnamed(task: &Task, record: &stored::Unnamed) -> Result<Arc<File>> {
             .and_then(|root| crate::fs::open::create(task, &root, b"", OpenFlags::O_RDWR, 0o600).ok())
             .map_or_else(|| in_memory(path), Ok)?,
     };
-    Target::File(file.clone()).set_mode(task, record.permissions & 0o777).map(|()| file)
+    let (target, (user, group)) = (Target::File(file.clone()), record.owner);
+    target.set_owner(task, Some(user), Some(group))?;
+    target.set_mode(task, record.permissions & 0o777).map(|()| file)
 }
 
 fn stream_of(file: &File) -> Result<&Handle> {
@@ -92,7 +96,9 @@ pub fn restore_unnamed(task: &Task, records: &[stored::Unnamed], body: &Body) ->
         }
         let stream = stream_of(&files[&record.id])?;
         pal().stream_set_length(stream, &Resize::To(record.contents.len.max(metadata_of_stream(stream)?.size)))?;
-        body.fill_file(stream, &record.contents)
+        body.fill_file(stream, &record.contents)?;
+        let modified = NewTime::At(record.modified.into());
+        Ok(Target::File(files[&record.id].clone()).set_times(task, modified, modified)?)
     };
     records.iter().try_for_each(|record| restore(record).about("a file that has no name"))?;
     Ok(files)

@@ -2,11 +2,12 @@
 
 mod contents;
 mod open;
+mod owners;
 mod private;
 
-pub use super::ownership::{restore_owners, save_owners};
 pub use contents::{open_to_read, restore_seals, restore_unnamed, save_mapped, verify};
 pub use open::{restore_open_file, save_open_file};
+pub use owners::{Chowned, restore_owners};
 pub use private::{restore_private_mounts, save_private_mounts};
 
 use super::synthetic::SyntheticNode;

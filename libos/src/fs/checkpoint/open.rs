@@ -24,7 +24,7 @@ const MAX_WATCH: u32 = 1 << 20;
 /// `None` for another kind of file.
 pub fn save_open_file(file: &File, saving: &mut Saving<'_>) -> Outcome<Option<OpenKind>> {
     if let Some(inotify) = file.downcast::<Inotify>() {
-        return save_watches(inotify).map(Some);
+        return save_watches(saving.task, inotify).map(Some);
     }
     let Some(location) = file.location() else { return Ok(None) };
     let (task, mut place) = (saving.task, || save_place(location, saving));
@@ -95,21 +95,32 @@ pub fn restore_open_file(restoring: &Restoring<'_>, record: &OpenKind, flags: Op
     }
 }
 
-fn save_watches(inotify: &Inotify) -> Outcome<OpenKind> {
+fn save_watches(task: &Task, inotify: &Inotify) -> Outcome<OpenKind> {
     if host::query(&inotify.watcher, Query::Unread)? > 0 {
         refuse!("an inotify has events that haven't been read; try again");
     }
-    let (paths, mut watches) = (inotify.paths.lock(), Vec::new());
+    let (paths, mut watches) = (inotify.paths.lock().clone(), Vec::new());
     for holding in host::holdings(&inotify.watcher)? {
         if let Holding::FileWatch { number, events } = holding {
-            let Some(path) = paths.get(&number.into()) else {
+            let Some((path, identity)) = paths.get(&number.into()) else {
                 refuse!("another process has added a watch to an inotify")
             };
+            if !locate_path(task, path, false).is_ok_and(|found| found.identity() == *identity) {
+                refuse!("{} has been moved or removed since an inotify began to watch it", shown(path));
+            }
+            check_number(number)?;
             watches.push((number, path.clone(), events.bits()));
         }
     }
     watches.sort_by_key(|(number, ..)| *number);
     Ok(OpenKind::Inotify(watches))
+}
+
+fn check_number(watch: u32) -> Outcome<()> {
+    if watch > MAX_WATCH {
+        refuse!("an inotify has had more than {MAX_WATCH} watches");
+    }
+    Ok(())
 }
 
 fn restore_watches(task: &Task, watches: &[(u32, Vec<u8>, u32)], flags: OpenFlags) -> Outcome<Arc<File>> {
@@ -119,9 +130,7 @@ fn restore_watches(task: &Task, watches: &[(u32, Vec<u8>, u32)], flags: OpenFlag
     let (file, mut next) = (Inotify::open(flags)?, 1);
     let inotify = file.downcast::<Inotify>().ok_or(Errno::EIO)?;
     for (number, path, events) in watches {
-        if *number > MAX_WATCH {
-            refuse!("an inotify has had more than {MAX_WATCH} watches");
-        }
+        check_number(*number)?;
         skip_watches(inotify, number.saturating_sub(next))?;
         let target = Target::Location(locate_path(task, path, false).map_err(|errno| missing(path, errno))?);
         if inotify.watch(task, &target, FileEvents::from_bits_truncate(*events))? != u64::from(*number) {

@@ -1,12 +1,13 @@
 //! What the private mounts hold, such as `/tmp`.
 
+use super::Chowned;
 use super::contents::open_node;
 use crate::checkpoint::{Body, Explain, Outcome, Saving, refuse, shown};
 use crate::errno::{Errno, Result};
 use crate::file::{DirFd, OpenFlags};
 use crate::fs::host_node::{HostNode, link_text_at};
 use crate::fs::tree::tree;
-use crate::fs::{self, Lookup, listing, mounts, ownership, path};
+use crate::fs::{self, Lookup, Mount, listing, mounts, ownership, path};
 use crate::guest::PATH_MAX;
 use crate::host::{self, pal};
 use crate::task::Task;
@@ -20,25 +21,43 @@ use stored::{Entry, EntryKind, NodeId};
 /// Linux's limit on an extended attribute, and on the list of their names.
 const MAX_ATTRIBUTE: usize = 64 << 10;
 
-pub fn save_private_mounts(saving: &mut Saving<'_>) -> Outcome<Vec<Entry>> {
-    let mut walk = Walk { saving, entries: Vec::new(), linked: BTreeMap::new(), buffer: vec![0; MAX_ATTRIBUTE] };
+pub fn save_private_mounts(saving: &mut Saving<'_>, chowned: &mut Chowned) -> Outcome<Vec<Entry>> {
+    let mut saver = Saver { saving, entries: Vec::new(), linked: BTreeMap::new(), buffer: vec![0; MAX_ATTRIBUTE] };
     for mount in mounts().filter(|mount| matches!(mount.kind, MountKind::Private { .. })) {
-        let root = mount.root_location()?.host().ok_or(Errno::EIO)?.pinned()?;
-        // The guest chose the depth, so this doesn't recurse.
-        let mut levels = vec![(walk.visit(&root, &mount.path)?, root, mount.path.clone())];
-        while let Some((names, directory, above)) = levels.last_mut() {
-            let Some(name) = names.pop() else {
-                levels.pop();
-                continue;
-            };
-            let path = path::join(above, &name);
-            if !is_the_policys(&path) {
-                let node = directory.open_child(&name).about(shown(&path))?;
-                levels.push((walk.visit(&node, &path)?, node, path));
-            }
+        walk(mount, |node, path| {
+            let node = node.about(shown(path))?;
+            chowned.cross_off(node);
+            saver.visit(node, path)
+        })?;
+    }
+    Ok(saver.entries)
+}
+
+/// Shows `visit` the root of `mount`, and in each directory the names that it gives for it.
+pub(super) fn walk(
+    mount: &'static Mount,
+    mut visit: impl FnMut(Result<&HostNode>, &[u8]) -> Outcome<Vec<Vec<u8>>>,
+) -> Outcome<()> {
+    let root = mount.root_location()?.host().ok_or(Errno::EIO)?.pinned()?;
+    // The guest chose the depth, so this doesn't recurse.
+    let mut levels = vec![(visit(Ok(&root), &mount.path)?, root, mount.path.clone())];
+    while let Some((names, directory, above)) = levels.last_mut() {
+        let Some(name) = names.pop() else {
+            levels.pop();
+            continue;
+        };
+        let path = path::join(above, &name);
+        if !is_the_policys(&path) {
+            let node = directory.open_child(&name);
+            let names = visit(node.as_ref().map_err(|errno| *errno), &path)?;
+            levels.extend(node.map(|node| (names, node, path)));
         }
     }
-    Ok(walk.entries)
+    Ok(())
+}
+
+pub(super) fn names_in(directory: &HostNode) -> Result<Vec<Vec<u8>>> {
+    Ok(listing::read_all(&*open_node(directory)?)?.into_iter().map(|entry| entry.name).collect())
 }
 
 /// Whether a mount or a link of the policy's is at `path`.
@@ -47,7 +66,7 @@ fn is_the_policys(path: &[u8]) -> bool {
     is_exact && (point.is_mount_root() || !point.location().is_ok_and(|location| location.is_directory()))
 }
 
-struct Walk<'a, 'b> {
+struct Saver<'a, 'b> {
     saving: &'a mut Saving<'b>,
     entries: Vec<Entry>,
     /// The first path of each file that has several.
@@ -55,7 +74,7 @@ struct Walk<'a, 'b> {
     buffer: Vec<u8>,
 }
 
-impl Walk<'_, '_> {
+impl Saver<'_, '_> {
     /// Adds an entry, and gives the names in it.
     fn visit(&mut self, node: &HostNode, path: &[u8]) -> Outcome<Vec<Vec<u8>>> {
         if path.len() >= PATH_MAX {
@@ -72,7 +91,7 @@ impl Walk<'_, '_> {
         let kind = match (first.filter(|first| *first != path), file.kind) {
             (Some(first), _) => EntryKind::Link(first.clone()),
             (_, FileKind::Directory) => {
-                names.extend(listing::read_all(&*open_node(node)?)?.into_iter().map(|entry| entry.name));
+                names = names_in(node)?;
                 EntryKind::Directory
             }
             (_, FileKind::Regular) => EntryKind::Regular(self.saving.writer.store_file(&*open_node(node)?, file.size)?),

@@ -67,7 +67,6 @@ fn prepare(old: &Plan, petition: &Petition, streams: Vec<OwnedFd>) -> Result<Pre
         environment: Vec::new(),
         vaults: Vec::new(),
         offers_checkpoint: false,
-        resumption: None,
         ..old.config.clone()
     };
     let plan = Plan {
