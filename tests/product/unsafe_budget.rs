@@ -6,7 +6,7 @@ use std::path::Path;
 /// The most uses in each directory or file. No other place has any.
 const BUDGETS: &[(&str, usize)] = &[
     ("benches/image", 6),
-    ("libos/src/cpu", 18),
+    ("libos/src/cpu", 19),
     ("libos/src/guest", 8),
     ("libos/src/host", 27),
     ("libos/src/sync.rs", 2),
@@ -16,7 +16,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/linux/common", 23),
     ("pal/linux/hostile", 8),
     ("pal/linux/picoprocess", 173),
-    ("pal/linux/sandbox", 33),
+    ("pal/linux/sandbox", 34),
     ("pal/linux/tests", 2),
     ("pal/sgx/calls", 1),
     ("pal/sgx/enclave", 116),

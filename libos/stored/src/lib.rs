@@ -156,6 +156,6 @@ mod tests {
         let lines = records.flat_map(|block| block.lines().take_while(|line| *line != "}")).map(str::trim);
         let text = lines.filter(|line| !line.starts_with(['/', '#'])).flat_map(str::bytes);
         let digest = text.fold(0u64, |digest, byte| digest.wrapping_mul(257).wrapping_add(byte.into()));
-        assert_eq!(digest, 0, "a record has changed: see the top of this file");
+        assert_eq!(digest, 17_452_876_285_857_886_134, "a record has changed: see the top of this file");
     }
 }

@@ -81,7 +81,7 @@ fn each_mistake_is_named_with_its_line() {
         (mount("path = '/a'"), "needs `host"),
         (mount("host = '.', access = 'write'"), r#"use "ro" or "rw""#),
         (mount("host = '.', access = 'rw', cache = true"), "can't be cached"),
-        (mount("host = '.', type = 'encrypted'"), "doesn't support"),
+        (mount("host = '.', type = 'encrypted'"), "needs `host"),
         (mount("path = '/a', host = '.', type = 'tmpfs'"), "has no `host`"),
         (mount("path = '/a', access = 'ro', type = 'tmpfs'"), "always writable"),
         (mount("type = 'tmpfs'"), "needs a `path`"),

@@ -132,7 +132,7 @@ fn a_worker_takes_no_step_after_it_is_saved() {
 #[test]
 fn the_clock_goes_on_in_a_split() {
     let code = "import time; print('ready'); input(); before = time.monotonic()
-with open('/dev/graphene/split', 'w') as split: split.write('system')
+with open('/dev/graphene/split', 'w') as split: print('system', file=split)
 print(0 <= time.monotonic() - before < 1000)";
     let scratch = Scratch::default();
     save(&scratch, &mut start(&scratch, Mode::Rewrite, python(code)));

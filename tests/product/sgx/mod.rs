@@ -91,5 +91,5 @@ fn an_enclave_is_neither_checkpointed_nor_entered() {
     enclave.expect("ready\n");
     tool(&scratch, &format!("checkpoint {name} -o saved")).run().refuses(125, "an enclave can't be checkpointed");
     tool(&scratch, &format!("exec {name} ls")).run().refuses(125, "only what its signed manifest says");
-    enclave.send("\n").expect("intact\n").finish().success();
+    enclave.send("\n").expect("intact\n").finish().ends(harness::Status::Exited(0));
 }

@@ -243,7 +243,7 @@ impl Setup<'_> {
                 meter.note_file(Note::PrivateFile, root)?;
             }
         }
-        let (counts_memfds, memory) = (meter.watches_memory(has_namespaces), self.plan.limits.memory);
+        let (counts_memfds, memory) = (meter.counts_memfds(), self.plan.limits.memory);
         Ok(Accounts { meter: Some(meter.try_clone()?), counts_private_files, counts_memfds, memory })
     }
 

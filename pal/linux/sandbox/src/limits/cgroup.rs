@@ -113,6 +113,12 @@ impl Cgroup {
         if rustix::system::sysinfo().totalswap == 0 { Ok(()) } else { swap }
     }
 
+    /// The bytes in memfds and shared mappings.
+    pub fn shared_memory(&self) -> u64 {
+        let table = read(&self.path, "memory.stat");
+        table.lines().find_map(|line| line.strip_prefix("shmem ")?.parse().ok()).unwrap_or(0)
+    }
+
     /// Whether the kernel has killed a process because of the limit.
     pub fn has_overflowed(&self) -> bool {
         let has_counted = |file, key: &str| {

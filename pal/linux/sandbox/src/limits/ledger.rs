@@ -94,8 +94,10 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn has_private_files(&self) -> bool {
-        self.files.values().any(|entry| entry.note == Note::PrivateFile)
+    /// Whether the private directories are where a cgroup doesn't count them.
+    pub fn is_on_disk(&self) -> bool {
+        let private = self.files.values().find(|entry| entry.note == Note::PrivateFile);
+        private.is_some_and(|entry| !fs::fstatfs(&entry.file).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC))
     }
 
     /// Also lets go of the files that the guest has.

@@ -42,9 +42,9 @@ impl Meter {
         self.cgroup.iter().try_for_each(|door| rustix::io::write(door, b"0").map(drop))
     }
 
-    /// Whether the warden adds up memory itself, and so must know of all that is shared.
-    pub fn watches_memory(&self, has_namespaces: bool) -> bool {
-        self.limits.memory.is_some() && !(self.cgroup.is_some() && has_namespaces)
+    /// Whether the warden must know of all shared memory. Under a cgroup, its hold on a freed memfd would be charged.
+    pub fn counts_memfds(&self) -> bool {
+        self.limits.memory.is_some() && self.cgroup.is_none()
     }
 
     pub fn note(&self, note: Note, fd: BorrowedFd<'_>) -> Result<()> {

@@ -23,6 +23,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// About the most that a CPU can fault in, in bytes a millisecond.
 const GROWTH: u64 = 2 << 20;
+/// How many counts in a row must find too much memory.
+const COUNTS: usize = 4;
 /// How long a `clone` waits for room: its caller may have heard of an end that the host hasn't finished yet.
 const GRACE: Duration = Duration::from_millis(250);
 /// For this long after a refusal, the next is at once.
@@ -87,7 +89,7 @@ impl Watch {
 
     /// Returns when a limit is passed, or the launcher is done.
     fn watch(&mut self, line: &OwnedFd, notes: &OwnedFd) -> Result<Option<Limit>, Error> {
-        let mut next_look = Instant::now();
+        let (mut next_look, mut earliest_look) = (Instant::now(), Instant::now());
         loop {
             let pause =
                 if self.held.is_some() { SHORTEST_PAUSE } else { next_look.saturating_duration_since(Instant::now()) };
@@ -103,15 +105,19 @@ impl Watch {
             }
             if has_note {
                 self.take_note(notes)?;
+                // A file that the guest has freed keeps its pages until the ledger lets go of it.
+                next_look = next_look.min(earliest_look);
             }
             self.admit(has_call);
             let now = Instant::now();
             if now >= next_look {
-                match self.measure()? {
-                    // However much there is to measure, it takes a part of one CPU.
-                    Ok(pause) => next_look = Instant::now() + pause.max(now.elapsed().min(LONGEST_PAUSE) * 4),
+                let pause = match self.measure()? {
+                    Ok(pause) => pause,
                     Err(limit) => return Ok(Some(limit)),
-                }
+                };
+                // However much there is to measure, it takes a part of one CPU.
+                earliest_look = Instant::now() + now.elapsed().min(LONGEST_PAUSE) * 4;
+                next_look = earliest_look.max(Instant::now() + pause);
             }
         }
     }
@@ -191,10 +197,9 @@ impl Watch {
         if self.cgroup.as_ref().is_some_and(Cgroup::has_overflowed) {
             return Ok(Err(Limit::Memory));
         }
-        // A cgroup doesn't count private directories that lie on a disk.
-        if let Some(limit) = memory.filter(|_| self.cgroup.is_none() || self.ledger.has_private_files()) {
-            let Some(left) = limit.checked_sub(files.private + files.other).and_then(|left| self.memory_left(left))
-            else {
+        if let Some(limit) = memory.filter(|_| self.cgroup.is_none() || self.ledger.is_on_disk()) {
+            let in_files = files.private + files.other + self.cgroup.as_ref().map_or(0, Cgroup::shared_memory);
+            let Some(left) = limit.checked_sub(in_files).and_then(|left| self.memory_left(left)) else {
                 return Ok(Err(Limit::Memory));
             };
             room = room.min(left);
@@ -207,7 +212,7 @@ impl Watch {
     fn memory_left(&self, budget: u64) -> Option<u64> {
         let left =
             |measure: fn(&Task) -> u64| budget.checked_sub(self.family.census().members.iter().map(measure).sum());
-        // Pages that pass from a dying process to the others during a count are counted twice.
-        left(memory::at_most).or_else(|| left(memory::share_of)).or_else(|| left(memory::share_of))
+        // Pages whose sharers change during a count, by a birth or a death, are counted twice.
+        left(memory::at_most).or_else(|| (0..COUNTS).find_map(|_| left(memory::share_of)))
     }
 }
