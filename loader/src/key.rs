@@ -1,4 +1,4 @@
-//! The keys that `graphene keygen data` makes, and the spelling of keys and roots.
+//! The keys that `graphene keygen data` and `image` make, and the spelling of keys and roots.
 
 use crate::error::{Error, Result, fail, reason};
 use crate::text::show;
@@ -8,7 +8,18 @@ use std::io::Read;
 use std::path::Path;
 use zeroize::Zeroizing;
 
-const LABEL: &str = "graphene-data-key-1:";
+/// What 32 secret bytes are for.
+pub struct Kind {
+    /// What its file starts with.
+    pub label: &'static str,
+    noun: &'static str,
+    /// For `graphene keygen`.
+    word: &'static str,
+}
+
+pub const DATA: Kind = Kind { label: "graphene-data-key-1:", noun: "a data key", word: "data" };
+pub const IMAGE: Kind = Kind { label: "graphene-image-key-1:", noun: "a key that signs images", word: "image" };
+
 const MAX_FILE: usize = 256;
 
 pub fn to_hex(bytes: &[u8; 32]) -> String {
@@ -32,20 +43,27 @@ pub fn fill_randomly(bytes: &mut [u8]) {
     ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), bytes).expect("the kernel gives random bytes");
 }
 
-/// The text of a new key's file.
-pub fn generate() -> Zeroizing<String> {
-    let mut key = Secret([0; 32]);
-    fill_randomly(&mut key.0);
-    Zeroizing::new([LABEL, &Zeroizing::new(to_hex(&key.0)), "\n"].concat())
+impl Kind {
+    /// The text of a new key's file.
+    pub fn generate(&self) -> Zeroizing<String> {
+        let mut key = Secret([0; 32]);
+        fill_randomly(&mut key.0);
+        Zeroizing::new([self.label, &Zeroizing::new(to_hex(&key.0)), "\n"].concat())
+    }
+
+    pub fn load(&self, path: &Path) -> Result<Secret> {
+        let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_FILE));
+        let read = File::open(path).and_then(|file| file.take(MAX_FILE as u64).read_to_end(&mut bytes));
+        read.map_err(|error| Error(format!("can't read the key {}: {}", show(path), reason(&error))))?;
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        match text.strip_prefix(self.label.as_bytes()).and_then(from_hex) {
+            Some(key) => Ok(Secret(key)),
+            None => fail!("{} isn't {}; make one with `graphene keygen {} -o FILE`", show(path), self.noun, self.word),
+        }
+    }
 }
 
+/// Reads a data key.
 pub fn load(path: &Path) -> Result<Secret> {
-    let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_FILE));
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE as u64).read_to_end(&mut bytes));
-    read.map_err(|error| Error(format!("can't read the key {}: {}", show(path), reason(&error))))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-    match text.strip_prefix(LABEL.as_bytes()).and_then(from_hex) {
-        Some(key) => Ok(Secret(key)),
-        None => fail!("{} isn't a data key; make one with `graphene keygen data -o FILE`", show(path)),
-    }
+    DATA.load(path)
 }

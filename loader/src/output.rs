@@ -2,11 +2,13 @@
 
 use crate::error::{Error, Result, fail, reason};
 use crate::text::show;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 /// A name that can be written.
 pub struct Output {
@@ -53,7 +55,7 @@ impl Output {
 
     fn draft(&self) -> io::Result<NamedTempFile> {
         let permissions = Permissions::from_mode(if self.is_secret { 0o600 } else { 0o666 });
-        let draft = tempfile::Builder::new().prefix(".graphene-").permissions(permissions).tempfile_in(self.folder());
+        let draft = drafts().permissions(permissions).tempfile_in(self.folder());
         // The draft's own name would only confuse.
         draft.map_err(|error| error.kind().into())
     }
@@ -64,11 +66,54 @@ impl Output {
             draft.as_file().write_all(bytes)?;
             draft.as_file().sync_all()?;
             if self.is_secret { draft.persist_noclobber(&self.path) } else { draft.persist(&self.path) }?;
-            // A folder that can't be read can't be flushed, and the file is there all the same.
-            File::open(self.folder()).map_or(Ok(()), |folder| folder.sync_all())
+            flush_folder(self.folder())
         };
         write().map_err(|error| unwritable(&self.path, &error))
     }
+}
+
+fn drafts() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".graphene-");
+    builder
+}
+
+/// A file that takes long to write, and gets its name when it is whole.
+pub struct Draft {
+    path: PathBuf,
+    /// Where it can't do without one meanwhile.
+    name: Option<TempPath>,
+}
+
+impl Draft {
+    pub fn start(path: PathBuf, permissions: u32) -> io::Result<(File, Self)> {
+        let (folder, flags) = (path.parent().ok_or(ErrorKind::NotFound)?, OFlags::TMPFILE | OFlags::RDWR);
+        // A file with no name leaves nothing behind, however this process ends.
+        let (file, name) = match rustix::fs::open(folder, flags | OFlags::CLOEXEC, Mode::from(permissions)) {
+            Ok(file) => (file.into(), None),
+            Err(rustix::io::Errno::OPNOTSUPP) => {
+                let draft = drafts().permissions(Permissions::from_mode(permissions)).tempfile_in(folder);
+                let (file, name) = draft.map_err(|error| error.kind())?.into_parts();
+                (file, Some(name))
+            }
+            Err(error) => return Err(error.into()),
+        };
+        Ok((file, Self { path, name }))
+    }
+
+    pub fn commit(self, file: &File) -> io::Result<()> {
+        file.sync_all()?;
+        let (folder, own) = (self.path.parent().unwrap_or(&self.path), format!("/proc/self/fd/{}", file.as_raw_fd()));
+        let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &own, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let name = self.name.map_or_else(|| drafts().make_in(folder, link).map(|draft| draft.into_temp_path()), Ok)?;
+        name.persist(&self.path)?;
+        flush_folder(folder)
+    }
+}
+
+/// A folder that can't be read can't be flushed, and its new file is there all the same.
+fn flush_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder).map_or(Ok(()), |folder| folder.sync_all())
 }
 
 /// The canonical path of the directory that holds `file`.

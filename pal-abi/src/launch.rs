@@ -82,6 +82,28 @@ pub struct VaultMount {
     pub key: Option<Secret>,
     /// The state that it must be in, or have come from.
     pub root: Option<[u8; 32]>,
+    /// Present if `path` is a sealed image's file, and no folder. `key_name` is then empty unless that is encrypted.
+    pub image: Option<ImageMount>,
+}
+
+/// How the guest sees a sealed image.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageMount {
+    /// The path of the [`MountKind::Private`] that shows the image's files, and holds the changes to them.
+    pub at: Vec<u8>,
+    /// Whether the guest may make any.
+    pub is_writable: bool,
+    /// Which image it must be.
+    pub identity: ImageIdentity,
+}
+
+/// What is expected of an image. If that is nothing, every image is refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageIdentity {
+    /// The public key that has signed it.
+    pub signer: Option<[u8; 32]>,
+    /// The hash of what was signed.
+    pub digest: Option<[u8; 32]>,
 }
 
 /// A key. It is never shown, and is wiped when it is dropped.
@@ -119,6 +141,12 @@ pub enum VaultNews {
     Damaged(Option<Vec<u8>>),
     /// The host failed, in these words.
     Failed(String),
+    /// It is an image that this key has signed, and not the one expected.
+    OtherSigner([u8; 32]),
+    /// It is an image with this digest, and not the one expected.
+    OtherDigest([u8; 32]),
+    /// It is an image that is encrypted, or isn't, and its mount says the opposite.
+    Encrypted(bool),
 }
 
 /// One address of a network interface.

@@ -11,6 +11,7 @@ mod fuzz;
 mod glibc;
 mod hints;
 mod image;
+mod images;
 mod launcher;
 mod limits;
 mod named;

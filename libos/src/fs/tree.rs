@@ -67,6 +67,7 @@ impl Tree {
             built: Timestamp { seconds: (host::now(Clock::Calendar) / SECOND) as i64, nanoseconds: 0 },
         };
         for (mount, root) in config.mounts.iter().zip(start.mounts.iter()) {
+            let Some(kind) = crate::vaults::as_seen(&mount.path, &mount.kind) else { continue };
             let index = path::names(&mount.path).fold(0, |parent, name| tree.add_point(parent, name));
             let point = &mut tree.points[index];
             if let MountKind::Symlink(text) = &mount.kind {
@@ -82,7 +83,7 @@ impl Tree {
             let root = matches!(mount.kind, MountKind::Host { .. } | MountKind::Private { .. }).then_some(root);
             let root = crate::vaults::root(&mount.path).or(root);
             let id = point.mount as u32 + 1;
-            tree.mounts.push(Mount { id, path: mount.path.clone(), kind: mount.kind.clone(), root, in_view });
+            tree.mounts.push(Mount { id, path: mount.path.clone(), kind, root, in_view });
         }
         tree
     }

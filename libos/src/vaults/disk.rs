@@ -10,8 +10,28 @@ use vault::{Disk, FILE_NAME, Head, Key, NEW_FILE_NAME, STANDARD_JOURNAL, Vault};
 
 pub struct HostDisk {
     pub file: Handle,
+    /// If `file` is a layer: the image under it.
+    pub image: Option<Handle>,
     /// Where heads are announced, once there is another picoprocess to hear.
     pub ledger: crate::sync::Mutex<Option<Ledger>>,
+}
+
+impl HostDisk {
+    pub fn of(file: Handle) -> Self {
+        Self { file, image: None, ledger: Default::default() }
+    }
+}
+
+/// The host's mount at `path`, and its root.
+pub fn mount_at(path: &[u8]) -> (&'static MountKind, &'static Handle) {
+    let mut mounts = host::config().mounts.iter().zip(host::start().mounts.iter());
+    mounts.find(|(mount, _)| mount.path == path).map(|(mount, root)| (&mount.kind, root)).expect("the config has it")
+}
+
+pub fn open_in(base: &Handle, name: &str, access: Access, create: Create<'_>) -> Result<Handle> {
+    let place = Place { base, path: name.as_bytes().into(), resolve: Resolve::Plain };
+    let flags = if matches!(create, Create::File(_)) { OpenFlags::TRUNCATE } else { OpenFlags::empty() };
+    Ok(bare().stream_open(&Uri::File(FileOpen { place, access, mode: StreamMode::empty(), flags, create }))?.stream)
 }
 
 pub fn read_at(file: &Handle, offset: u64, buffer: &mut [u8]) -> Result<usize> {
@@ -32,12 +52,17 @@ impl Disk for HostDisk {
         read_at(&self.file, offset, buffer)
     }
 
+    fn read_image(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        read_at(self.image.as_ref().ok_or(Error::NotFound)?, offset, buffer)
+    }
+
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         write_at(&self.file, offset, bytes)
     }
 
     fn flush(&self) -> Result<()> {
-        bare().stream_flush(&self.file, Flush::Data)
+        // A layer ends with its sandbox.
+        if self.image.is_some() { Ok(()) } else { bare().stream_flush(&self.file, Flush::Data) }
     }
 
     fn shorten(&self, len: u64) -> Result<()> {
@@ -60,7 +85,7 @@ impl Disk for HostDisk {
     }
 }
 
-/// One of the config's vaults, and the host's folder for it.
+/// One of the config's vaults, and the host's folder for it. For an image, that is its file.
 #[derive(Clone, Copy)]
 pub struct Site {
     pub mount: &'static VaultMount,
@@ -71,34 +96,27 @@ pub struct Site {
 impl Site {
     pub fn of(index: usize) -> Self {
         let mount = &host::config().vaults[index];
-        let mut mounts = host::config().mounts.iter().zip(host::start().mounts.iter());
-        let (below, folder) = mounts.find(|(below, _)| below.path == mount.path).expect("each vault has a mount");
-        Self { mount, folder, is_writable: matches!(below.kind, MountKind::Host { writable: true, .. }) }
+        let (below, folder) = mount_at(&mount.path);
+        let is_writable = matches!(below, MountKind::Host { writable: true, .. });
+        Self { mount, folder, is_writable: mount.image.as_ref().map_or(is_writable, |image| image.is_writable) }
     }
 
-    fn key(&self) -> Option<Key> {
+    pub fn key(&self) -> Option<Key> {
         self.mount.key.as_ref().map(|key| key.0.into())
     }
 
-    fn open_file(&self, name: &str, access: Access, create: Create<'_>) -> Result<Handle> {
-        let place = Place { base: self.folder, path: name.as_bytes().into(), resolve: Resolve::Plain };
-        let flags = if matches!(create, Create::No) { OpenFlags::empty() } else { OpenFlags::TRUNCATE };
-        Ok(bare().stream_open(&Uri::File(FileOpen { place, access, mode: StreamMode::empty(), flags, create }))?.stream)
-    }
-
     fn disk(&self) -> Result<HostDisk> {
-        let file =
-            self.open_file(FILE_NAME, if self.is_writable { Access::ReadWrite } else { Access::Read }, Create::No)?;
-        Ok(HostDisk { file, ledger: Default::default() })
+        let access = if self.is_writable { Access::ReadWrite } else { Access::Read };
+        open_in(self.folder, FILE_NAME, access, Create::No).map(HostDisk::of)
     }
 
     fn create(&self, key: &Key) -> vault::Result<()> {
-        let file = self.open_file(NEW_FILE_NAME, Access::ReadWrite, Create::File(0o600))?;
-        Vault::create(HostDisk { file, ledger: Default::default() }, key, STANDARD_JOURNAL)?.disk().flush()?;
+        let file = open_in(self.folder, NEW_FILE_NAME, Access::ReadWrite, Create::File(0o600))?;
+        Vault::create(HostDisk::of(file), key, STANDARD_JOURNAL)?.disk().flush()?;
         let (name, new_name) = (NEW_FILE_NAME.as_bytes().into(), FILE_NAME.as_bytes().into());
         let rename = Rename { name, to: self.folder, new_name, existing: Existing::Replace };
         bare().stream_attr_set_by_handle(self.folder, &Change::Rename(rename))?;
-        Ok(bare().stream_flush(&self.open_file("", Access::Read, Create::No)?, Flush::File)?)
+        Ok(bare().stream_flush(&open_in(self.folder, "", Access::Read, Create::No)?, Flush::File)?)
     }
 
     /// Recovers the vault, or makes it if there is none and no root is expected.

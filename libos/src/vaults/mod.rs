@@ -1,4 +1,4 @@
-//! Encrypted mounts. See docs/vaults.md.
+//! Encrypted mounts and sealed images. See docs/vaults.md.
 //!
 //! They lie between the libOS and the PAL: [`host::pal`] sends each call on one of their handles here. So the rest of the
 //! libOS takes a vault for a file system of the host's, with no cursors, locks or watches.
@@ -8,22 +8,23 @@
 pub mod calls;
 mod disk;
 mod files;
+mod image;
 mod ledger;
 mod mirror;
 mod turn;
 
 pub use files::{Portable, is_ours};
+pub use image::as_seen;
 
-use crate::errno::{Errno, Result};
+use crate::errno::Result;
 use crate::host::{self, launcher};
-use crate::snapshot::{Restorer, Save, Saver};
+use crate::snapshot::{Restorer, Saver};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use ledger::Ledger;
 use once_cell::race::OnceBox;
 use pal_abi::Handle;
-use pal_abi::launch::{Report, VaultNews};
+use pal_abi::launch::{Report, VaultMount, VaultNews};
 use turn::Mounted;
 
 /// In the order of the config's.
@@ -41,7 +42,8 @@ fn tell(index: usize, news: VaultNews) {
 
 /// The top directory, if the mount at `path` is a vault.
 pub fn root(path: &[u8]) -> Option<&'static Handle> {
-    let index = host::config().vaults.iter().position(|vault| vault.path == path)?;
+    let is_there = |vault: &VaultMount| vault.image.as_ref().map_or(&vault.path, |image| &image.at) == path;
+    let index = host::config().vaults.iter().position(is_there)?;
     Some(Box::leak(Box::new(files::locate_root(index))))
 }
 
@@ -76,13 +78,11 @@ pub fn become_copy() {
 
 /// What a fresh picoprocess needs before it restores any handle of a vault.
 pub fn save(out: &mut Saver) -> Result<()> {
-    all().iter().try_for_each(|mounted| {
-        mounted.share(false).map_err(Errno::from).and_then(|()| out.lend(mounted.ledger.file()))
-    })
+    all().iter().try_for_each(|mounted| mounted.save(out))
 }
 
 pub fn restore(input: &mut Restorer) -> Result<()> {
-    let join = |index| Ok(Mounted::join(index, Ledger::of(index, Save::restore(input)?)));
+    let join = |index| Mounted::join(index, input);
     let mounted = (0..host::config().vaults.len()).map(join).collect::<Result<_>>()?;
     MOUNTED.get_or_init(|| Box::new(mounted));
     Ok(())

@@ -3,8 +3,11 @@
 //! A picoprocess that has a file open holds a *claim* on it, which keeps it from being freed when it loses its name.
 
 use super::disk::{HostDisk, Site, news_of};
+use super::image::Layer;
 use super::ledger::{Ledger, Mirror};
 use crate::cpu::WideVectors;
+use crate::errno;
+use crate::snapshot::{Restorer, Save, Saver};
 use crate::sync::Mutex;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
@@ -19,6 +22,8 @@ pub struct Mounted {
     pub index: usize,
     pub site: Site,
     pub ledger: Ledger,
+    /// Present for an image.
+    layer: Option<Layer>,
     state: Mutex<State>,
 }
 
@@ -52,14 +57,35 @@ impl Mounted {
     pub fn open(index: usize) -> core::result::Result<Self, VaultNews> {
         let (site, mut state) = (Site::of(index), State::default());
         let ledger = crate::fs::unnamed_file().map_err(|error| VaultNews::Failed(error.describe().into()))?;
-        let vault = state.vectors.spare(|| site.open().map(|vault| (vault.root(), vault)))?;
-        vault.0.into_iter().for_each(|root| super::tell(index, VaultNews::Root(root)));
-        state.vault = Some(vault.1);
-        Ok(Self { index, site, ledger: Ledger::of(index, ledger.into()), state: Mutex::new(state) })
+        let (layer, root, vault) = state.vectors.spare(|| match &site.mount.image {
+            Some(image) => Layer::start(&site, image).map(|(layer, vault)| (Some(layer), None, vault)),
+            None => site.open().map(|vault| (None, vault.root(), vault)),
+        })?;
+        root.into_iter().for_each(|root| super::tell(index, VaultNews::Root(root)));
+        state.vault = Some(vault);
+        Ok(Self { index, site, ledger: Ledger::of(index, ledger.into()), layer, state: Mutex::new(state) })
     }
 
-    pub fn join(index: usize, ledger: Ledger) -> Self {
-        Self { index, site: Site::of(index), ledger, state: Mutex::new(State { is_shared: true, ..State::default() }) }
+    /// For a fresh picoprocess to [join](Self::join).
+    pub fn save(&self, out: &mut Saver) -> errno::Result<()> {
+        self.share(false)?;
+        out.lend(self.ledger.file())?;
+        self.layer.iter().try_for_each(|layer| layer.save(out))
+    }
+
+    pub fn join(index: usize, input: &mut Restorer) -> errno::Result<Self> {
+        let (site, ledger) = (Site::of(index), Ledger::of(index, Save::restore(input)?));
+        let layer = site.mount.image.as_ref().map(|_| Layer::restore(input)).transpose()?;
+        Ok(Self { index, site, ledger, layer, state: Mutex::new(State { is_shared: true, ..State::default() }) })
+    }
+
+    /// Whether changes to it outlast the sandbox.
+    pub fn keeps_changes(&self) -> bool {
+        self.site.is_writable && self.layer.is_none()
+    }
+
+    fn attach(&self) -> Result<Vault<HostDisk>> {
+        self.layer.as_ref().map_or_else(|| self.site.attach(), |layer| layer.attach(&self.site))
     }
 
     /// `path` is of the file that `body` is about, from the top of the vault.
@@ -72,7 +98,7 @@ impl Mounted {
         let outcome = vectors.spare(|| {
             let vault = match vault {
                 Some(vault) => vault,
-                None => vault.insert(self.site.attach()?),
+                None => vault.insert(self.attach()?),
             };
             let _exclusion = is_shared.then(|| self.ledger.exclude()).transpose()?;
             if *is_shared {
@@ -131,7 +157,7 @@ impl Mounted {
 
     /// At the end of the sandbox.
     pub fn close(&self) {
-        if self.site.is_writable {
+        if self.keeps_changes() {
             let root = self.turn(Vec::new, |turn| turn.write_back_all().and_then(|()| turn.vault.close()));
             super::tell(self.index, root.map_or_else(|error| news_of(error.into()), VaultNews::Root));
         }

@@ -4,6 +4,7 @@
 //! label | header 0 | header 1 | journal | blocks ...
 //! ```
 
+use crate::space::Run;
 use crate::{BLOCK, Error, Result};
 use ring::digest::{Context, SHA256};
 use zerocopy::little_endian::{U32, U64};
@@ -15,11 +16,13 @@ pub const FILE_NAME: &str = "graphene.vault";
 pub const NEW_FILE_NAME: &str = "graphene.vault.new";
 /// The blocks of a new vault's journal.
 pub const STANDARD_JOURNAL: u32 = 512;
+/// A pointer to this block or a later one leads into an [image](crate::image).
+pub const FROZEN: u64 = 1 << 48;
 
 const MAGIC: [u8; 16] = *b"GRAPHENE-VAULT\r\n";
 const JOURNAL_START: u64 = 3;
 /// The longest record must fit, and a journal must fit in memory.
-const JOURNAL_BLOCKS: core::ops::RangeInclusive<u32> = 8..=1 << 16;
+pub const JOURNAL_BLOCKS: core::ops::RangeInclusive<u32> = 8..=1 << 16;
 
 pub type Tag = [u8; 16];
 /// Stands for one state of a whole vault.
@@ -76,6 +79,11 @@ impl Label {
     pub(crate) fn reserve(&self) -> u64 {
         u64::from(self.journal_blocks.get()) / 2
     }
+
+    /// Where those are at first.
+    pub(crate) fn first_reserve(&self) -> Run {
+        Run { start: self.first_block(), len: self.reserve() }
+    }
 }
 
 /// How something was encrypted: under which session's key, with which nonce, and to which tag.
@@ -121,6 +129,11 @@ pub struct Anchor {
 }
 
 impl Anchor {
+    /// Whether it is the one that an image's layer starts from, which no checkpoint wrote.
+    pub fn is_bare(&self) -> bool {
+        self.free_list.len() == 0
+    }
+
     pub fn root(&self, label: &Label) -> Root {
         let mut hash = Context::new(&SHA256);
         [label.identity(), self.as_bytes()].iter().for_each(|part| hash.update(part));

@@ -1,6 +1,7 @@
 //! A vault: a file system in one file, encrypted and authenticated under one root. docs/vaults.md has the format.
 //!
 //! ```text
+//! image       a tree that is frozen and signed, with a vault on top
 //! files       inodes, names and data, as items
 //! store       transactions on items: a journal, and checkpoints that move it into the tree
 //! tree space  a copy-on-write B-tree; the free blocks
@@ -17,6 +18,7 @@ extern crate alloc;
 
 mod files;
 mod format;
+pub mod image;
 mod journal;
 mod seal;
 mod space;
@@ -36,6 +38,10 @@ pub const BLOCK: usize = 4096;
 pub trait Disk {
     /// Gives fewer bytes only at the file's end.
     fn read(&self, offset: u64, buffer: &mut [u8]) -> pal_abi::Result<usize>;
+    /// The same, from the image that the vault lies on.
+    fn read_image(&self, _offset: u64, _buffer: &mut [u8]) -> pal_abi::Result<usize> {
+        Err(pal_abi::Error::NotFound)
+    }
     fn write(&self, offset: u64, bytes: &[u8]) -> pal_abi::Result<()>;
     /// Returns once all that was written would survive a power cut.
     fn flush(&self) -> pal_abi::Result<()>;
@@ -55,7 +61,7 @@ pub enum Error {
     /// Something on the disk isn't what was written there.
     Damaged,
     NotAVault,
-    /// Its format has this version, which is newer than [`VERSION`].
+    /// Its format has this version, which is newer than [`VERSION`], or than an image's.
     NewerFormat(u32),
     WrongKey,
     /// From the disk, or as any file system would give it.

@@ -1,7 +1,8 @@
 //! Encryption. A session has a random name, a key that is derived from it, and a counter for its nonces. So no nonce
 //! depends on anything stored, and none comes twice after a crash or a rollback.
 
-use crate::format::{Label, Pointer, Seal, Tag};
+use crate::format::{FROZEN, Pointer, Seal, Tag};
+use crate::image::Frozen;
 use crate::{BLOCK, Disk, Error, Result};
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -50,8 +51,9 @@ fn context(purpose: Purpose, binding: &Tag) -> Aad<[u8; 17]> {
 }
 
 impl Sealer {
-    pub fn new(key: &Key, label: &Label) -> Self {
-        Self { secret: Salt::new(HKDF_SHA256, label.identity()).extract(&**key), keys: BTreeMap::new(), own: None }
+    /// `identity` is of the vault or image, and salts its keys.
+    pub fn new(key: &Key, identity: &[u8]) -> Self {
+        Self { secret: Salt::new(HKDF_SHA256, identity).extract(&**key), keys: BTreeMap::new(), own: None }
     }
 
     /// What the label of a vault with this key holds.
@@ -99,6 +101,7 @@ impl Sealer {
 pub struct Blocks<D> {
     pub disk: D,
     pub sealer: Sealer,
+    pub frozen: Option<Frozen>,
 }
 
 /// For what only its pointer vouches for.
@@ -107,6 +110,9 @@ pub const UNBOUND: Tag = [0; 16];
 impl<D: Disk> Blocks<D> {
     /// `buffer` is as long as the pointer says.
     pub fn read(&mut self, pointer: &Pointer, purpose: Purpose, buffer: &mut [u8]) -> Result<()> {
+        if let Some(frozen) = self.frozen.as_mut().filter(|_| pointer.block >= FROZEN) {
+            return frozen.read(&self.disk, pointer, purpose, buffer);
+        }
         crate::read_exactly(&self.disk, pointer.block.get().saturating_mul(BLOCK as u64), buffer)?;
         self.sealer.open(&pointer.seal, purpose, &UNBOUND, buffer)
     }
@@ -118,7 +124,10 @@ impl<D: Disk> Blocks<D> {
 
     /// Encrypts whole blocks in place, for the caller to write at `block`.
     pub fn seal(&mut self, block: u64, purpose: Purpose, bytes: &mut [u8]) -> Pointer {
-        let seal = self.sealer.seal(&self.disk, purpose, &UNBOUND, bytes);
+        let seal = match self.frozen.as_mut().filter(|_| block >= FROZEN) {
+            Some(frozen) => frozen.seal(&self.disk, block, purpose, bytes),
+            None => self.sealer.seal(&self.disk, purpose, &UNBOUND, bytes),
+        };
         Pointer { block: block.into(), blocks: ((bytes.len() / BLOCK) as u32).into(), seal }
     }
 

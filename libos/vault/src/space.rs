@@ -1,6 +1,6 @@
 //! The free blocks.
 
-use crate::format::Pointer;
+use crate::format::{FROZEN, Pointer};
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,13 @@ pub struct Run {
 impl From<&Pointer> for Run {
     fn from(pointer: &Pointer) -> Self {
         Self { start: pointer.block.get(), len: pointer.blocks.get().into() }
+    }
+}
+
+impl Run {
+    /// An image's blocks are never used again.
+    pub fn can_be_freed(&self) -> bool {
+        self.len != 0 && self.start < FROZEN
     }
 }
 
@@ -64,7 +71,7 @@ impl Space {
     }
 
     pub fn give(&mut self, run: Run) {
-        if run.len != 0 {
+        if run.can_be_freed() {
             let start = self.remove_around(run.start.saturating_sub(1)).map_or(run.start, |before| before.0);
             let end = self.remove_around(run.start + run.len).map_or(run.start + run.len, |after| after.1);
             self.insert(start, end);

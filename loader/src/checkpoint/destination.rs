@@ -1,28 +1,20 @@
 //! Where a checkpoint is written. A file appears whole and durable, or not at all.
 
 use crate::error::{Error, Result, fail, reason};
+use crate::output::Draft;
 use crate::text::show;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use tempfile::TempPath;
+
+const PERMISSIONS: u32 = 0o600;
 
 pub struct Destination {
     /// For messages.
     name: String,
     pub(super) file: File,
     draft: Option<Draft>,
-}
-
-/// The path that a draft is to take, and the draft's own name where it can't do without one.
-type Draft = (PathBuf, Option<TempPath>);
-
-fn drafts() -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".graphene-");
-    builder
 }
 
 impl Destination {
@@ -45,18 +37,9 @@ impl Destination {
     }
 
     fn draft(path: PathBuf) -> io::Result<(File, Option<Draft>)> {
-        let (folder, mode) = (path.parent().ok_or(io::ErrorKind::NotFound)?, Mode::RUSR | Mode::WUSR);
-        // A file with no name leaves nothing behind, however this process ends.
-        let (file, name) = match rustix::fs::open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, mode) {
-            Ok(file) => (file.into(), None),
-            Err(rustix::io::Errno::OPNOTSUPP) => {
-                let (file, name) = drafts().tempfile_in(folder).map_err(|error| error.kind())?.into_parts();
-                (file, Some(name))
-            }
-            Err(error) => return Err(error.into()),
-        };
-        rustix::fs::fchmod(&file, mode)?;
-        Ok((file, Some((path, name))))
+        let (file, draft) = Draft::start(path, PERMISSIONS)?;
+        rustix::fs::fchmod(&file, PERMISSIONS.into())?;
+        Ok((file, Some(draft)))
     }
 
     pub(super) fn failure(&self, error: &io::Error) -> Error {
@@ -64,15 +47,10 @@ impl Destination {
     }
 
     pub(super) fn commit(&mut self) -> io::Result<()> {
-        if self.file.metadata()?.is_file() {
-            self.file.sync_all()?;
+        match self.draft.take() {
+            Some(draft) => draft.commit(&self.file),
+            None if self.file.metadata()?.is_file() => self.file.sync_all(),
+            None => Ok(()),
         }
-        let Some((path, name)) = self.draft.take() else { return Ok(()) };
-        let (folder, own) = (path.parent().unwrap_or(&path), format!("/proc/self/fd/{}", self.file.as_raw_fd()));
-        let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &own, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
-        let name = name.map_or_else(|| drafts().make_in(folder, link).map(|draft| draft.into_temp_path()), Ok)?;
-        name.persist(&path)?;
-        // A folder that can't be read can't be flushed, and the file is there all the same.
-        File::open(folder).map_or(Ok(()), |folder| folder.sync_all())
     }
 }

@@ -70,7 +70,10 @@ pub fn run(file: &OsStr) -> Result<()> {
     lines.extend(sgx.iter().flat_map(|sgx| describe_enclave(sgx, &policy)));
     lines.push("\nFiles".into());
     let width = policy.tree.iter().map(|(path, _)| show(path).chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
-    lines.extend(policy.tree.iter().map(|(path, node)| format!("  {:width$}  {}", show(path), describe(path, node))));
+    for (path, node) in policy.tree.iter().filter(|(_, node)| node.image().is_none()) {
+        let words = policy.tree.image_at(path).and_then(describe_image).unwrap_or_else(|| describe(path, node));
+        lines.push(format!("  {:width$}  {words}", show(path)));
+    }
     lines.push("No other file of the host's is visible.\n".into());
     super::print(&lines.join("\n"))
 }
@@ -139,6 +142,14 @@ fn describe_rule(rule: &Rule, any: &str) -> String {
         (first, last) if first == last => format!("{hosts}, on {protocol} port {first}"),
         (first, last) => format!("{hosts}, on {protocol} ports {first} to {last}"),
     }
+}
+
+/// `file` is the mount of its file.
+fn describe_image(file: &Node) -> Option<String> {
+    let (image, source, rule) = (file.image()?, file.source.as_ref()?, file.vault.as_ref()?);
+    let access = if image.is_writable { "writable, with changes that end with the run" } else { "read-only" };
+    let demands = crate::images::demands(&image.identity, &rule.key_name).join(", ");
+    Some(format!("the sealed image {}, {demands}; {access}", show(&source.path)))
 }
 
 fn describe(path: &Path, node: &Node) -> String {

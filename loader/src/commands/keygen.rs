@@ -1,6 +1,8 @@
 //! `graphene keygen`.
 
 use crate::error::Result;
+use crate::images::signer;
+use crate::key;
 use crate::output::Output;
 use clap::{Arg, ArgMatches, Command};
 
@@ -8,8 +10,8 @@ pub fn grammar() -> Command {
     Command::new("keygen").about("Make a key that only you can read; it never overwrites a file").args([
         Arg::new("KIND")
             .required(true)
-            .value_parser(["sgx", "data"])
-            .help("sgx: for `graphene sign`; data: for an encrypted mount or checkpoint"),
+            .value_parser(["sgx", "data", "image"])
+            .help("sgx: for `graphene sign`; data: for an encrypted mount, image or checkpoint; image: for `graphene pack`, and its public key is printed"),
         super::file_option("output", "Where to write it").short('o').required(true),
     ])
 }
@@ -17,7 +19,11 @@ pub fn grammar() -> Command {
 pub fn run(matches: &ArgMatches) -> Result<()> {
     let output = Output::secret(&super::file(matches, "output")?.expect("it is required"))?;
     match matches.get_one::<String>("KIND").map(String::as_str) {
-        Some("data") => output.write(crate::key::generate().as_bytes()),
+        Some("data") => output.write(key::DATA.generate().as_bytes()),
+        Some("image") => {
+            output.write(key::IMAGE.generate().as_bytes())?;
+            super::print(&format!("{}\n", key::to_hex(&signer::public_key(output.path())?)))
+        }
         _ => output.write(sgx_signing::Key::generate()?.to_pem().as_bytes()),
     }
 }

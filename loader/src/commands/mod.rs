@@ -9,6 +9,7 @@ mod inspect;
 mod keygen;
 mod named;
 mod options;
+mod pack;
 pub mod run;
 mod sign;
 pub mod tools;

@@ -124,8 +124,9 @@ fn grammar() -> Command {
                 .value_name("NAME=FILE")
                 .value_parser(value_parser!(OsString))
                 .action(ArgAction::Append)
-                .help("Give the key of an encrypted mount"),
+                .help("Give the key of an encrypted mount or image"),
         )
+        .args(super::pack::launch_arguments())
         .arg(Arg::new("command").value_parser(value_parser!(OsString)).num_args(1..).trailing_var_arg(true).hide(true))
 }
 
@@ -145,8 +146,10 @@ impl Options {
             fail!("--manifest is given twice; if the second is the program's own option, put -- before the program");
         }
         let manifest = manifest.map(|file| paths::host(&file).map_err(|error| error.at("--manifest"))).transpose()?;
-        let keys = values(&matches, "key").map(|word| crate::vaults::key_flag(word)).collect::<Result<_>>()?;
-        Ok(Some(Self { manifest, command, keys, doubt, ..Self::of(&matches)? }))
+        let keys: Vec<_> = values(&matches, "key").map(|word| crate::vaults::key_flag(word)).collect::<Result<_>>()?;
+        let mut options = Self { manifest, command, keys, doubt, ..Self::of(&matches)? };
+        options.mounts.extend(super::pack::mount(&matches, &options.keys)?);
+        Ok(Some(options))
     }
 
     /// From the [`arguments`] alone.
@@ -227,7 +230,7 @@ fn mounts(matches: &ArgMatches) -> Result<Vec<Grant>> {
 }
 
 /// Splits `HOST[:GUEST]`. Either may have colons, so the longest host path that exists wins.
-fn split_mount(word: &OsStr) -> Result<(PathBuf, Option<PathBuf>)> {
+pub(super) fn split_mount(word: &OsStr) -> Result<(PathBuf, Option<PathBuf>)> {
     let bytes = word.as_bytes();
     let Some(first_colon) = bytes.iter().position(|&byte| byte == b':') else { return Ok((paths::host(word)?, None)) };
     let host = |end| paths::host(OsStr::from_bytes(&bytes[..end]));

@@ -77,7 +77,7 @@ pub(super) fn launch(mut options: Options, policy: &Policy, start: Start, caller
     let config = policy.config(caller)?;
     let devices = policy.devices()?;
     if resumed.is_some() && policy.has_vault() {
-        fail!("a checkpoint can't be restored with an encrypted mount; leave that out of the manifest");
+        fail!("a checkpoint can't be restored with an encrypted mount or an image; leave that out of the manifest");
     }
     let (mut vaults, vault_mounts) = Vaults::prepare(policy, &options.keys)?;
     let config = Config { vaults: vault_mounts, ..config };

@@ -10,7 +10,7 @@ use std::ffi::OsString;
 
 #[rustfmt::skip]
 const LATER: &[&str] = &[
-    "init", "import", "compat", "verify", "provision", "pack",
+    "init", "import", "compat", "verify", "provision",
 ];
 
 const EPILOGUE: &str = "\
@@ -46,6 +46,7 @@ fn grammar() -> Command {
         )
         .subcommand(device::grammar())
         .subcommands(super::vault::grammar())
+        .subcommand(super::pack::grammar())
 }
 
 /// Runs the command, and gives its exit status.
@@ -61,6 +62,7 @@ fn run() -> Result<u8> {
         Some(("encrypt", matches)) => super::vault::encrypt(matches)?,
         Some(("decrypt", matches)) => super::vault::decrypt(matches)?,
         Some(("rekey", matches)) => super::vault::rekey(matches)?,
+        Some(("pack", matches)) => super::pack::run(matches)?,
         Some(("doctor", _)) => doctor::run()?,
         Some(("device", matches)) => device::run(matches)?,
         Some(("keygen", matches)) => keygen::run(matches)?,

@@ -3,11 +3,11 @@
 use crate::error::{Error, Result, fail, reason};
 use crate::key::to_hex;
 use crate::output::folder_of;
+use crate::progress;
 use crate::text::show;
 use crate::vaults::copy::{Plain, copy};
 use crate::vaults::folder::Folder;
 use clap::{Arg, ArgMatches, Command, value_parser};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -41,12 +41,6 @@ fn path(matches: &ArgMatches, name: &str) -> Result<PathBuf> {
     Ok(super::file(matches, name)?.expect("it is required"))
 }
 
-/// It shows only on a terminal.
-fn progress(verb: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(&format!("{{spinner}} {verb} {{bytes}}, at {{bytes_per_sec}}"));
-    ProgressBar::no_length().with_style(style.expect("it is valid")).with_finish(ProgressFinish::AndClear)
-}
-
 fn unusable(path: &Path) -> impl Fn(std::io::Error) -> Error {
     move |error| Error(format!("can't use {}: {}", show(path), reason(&error)))
 }
@@ -66,7 +60,7 @@ pub fn encrypt(matches: &ArgMatches) -> Result<()> {
     if folder.has_vault() {
         fail!("{} has a vault already; name an empty folder, or mount that vault and copy the files in", show(&place));
     }
-    let root = folder.replace(&key, |vault| copy(&mut Plain(&source), vault, &progress("encrypted")));
+    let root = folder.replace(&key, |vault| copy(&mut Plain(&source), vault, &progress::counter("encrypted")));
     let root = root.inspect_err(|_| _ = is_new.then(|| std::fs::remove_dir(&place)))?;
     super::print(&format!("{}\n", to_hex(&root)))
 }
@@ -80,7 +74,7 @@ pub fn decrypt(matches: &ArgMatches) -> Result<()> {
         // Nobody else can look into it before it is whole.
         let made = rustix::fs::mkdir(&plain, rustix::fs::Mode::RWXU);
         made.or_else(|error| if plain.is_dir() { Ok(()) } else { Err(unusable(&plain)(error.into())) })?;
-        let copied = copy(vault, &mut Plain(&plain), &progress("decrypted"));
+        let copied = copy(vault, &mut Plain(&plain), &progress::counter("decrypted"));
         copied.map_err(|error| Error(format!("{}; {} has only a part of the files", error.0, show(&plain))))
     })
 }
@@ -88,7 +82,7 @@ pub fn decrypt(matches: &ArgMatches) -> Result<()> {
 pub fn rekey(matches: &ArgMatches) -> Result<()> {
     let (old, new, folder) =
         (path(matches, "key")?, path(matches, "new-key")?, Folder::lock(&path(matches, "VAULT_DIR")?, true)?);
-    let root = folder.read(&old, |from| folder.replace(&new, |to| copy(from, to, &progress("encrypted"))))?;
+    let root = folder.read(&old, |from| folder.replace(&new, |to| copy(from, to, &progress::counter("encrypted"))))?;
     super::print(&format!("{}\n", to_hex(&root)))
 }
 

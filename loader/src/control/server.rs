@@ -77,7 +77,7 @@ impl Server {
                 Request::Device { path, is_granted } => answer(&connection, self.set_granted(&path, is_granted)),
                 Request::Checkpoint(_) if self.is_enclave => refuse(SEALED),
                 Request::Checkpoint(_) if self.has_vault => {
-                    refuse("a sandbox with an encrypted mount can't be checkpointed")
+                    refuse("a sandbox with an encrypted mount or an image can't be checkpointed")
                 }
                 Request::Visit if self.is_enclave => refuse("an enclave runs only what its signed manifest says"),
                 Request::Visit => order(Order::Visit),

@@ -35,6 +35,7 @@ pub fn compile(mut manifest: Manifest, folder: &Path, destination: &Path) -> Res
             *path = folder.join(relative);
         }
     }
+    crate::images::pin(&mut manifest.mounts)?;
     manifest.folder = folder.into();
     manifest.app.uid.get_or_insert(0);
     manifest.app.gid.get_or_insert(0);

@@ -1,5 +1,6 @@
 //! The manifest: a TOML file that says what to run and what it may see. docs/manifest.md is its reference.
 
+mod image;
 mod reader;
 mod sgx;
 mod source;
@@ -11,10 +12,10 @@ pub use sgx::Sgx;
 
 use crate::error::Result;
 use crate::glibc::Libc;
-use crate::paths;
 use crate::policy::network::{MAX_RULES, address_rule, connect_rule};
 use crate::policy::{Grant, MAX_MOUNTS, Origin, Shown, Signing, limits};
 use crate::text::excerpt;
+use crate::{images, paths};
 use linux_sandbox::{DeviceRule, Limits, Rule, Rules};
 use pal_abi::launch::Limit;
 use reader::{Schema, Table, Value};
@@ -32,7 +33,20 @@ const APP: Schema =
 const FS: Schema = Schema { name: "[fs]", keys: &["system", "mounts"] };
 const MOUNT: Schema = Schema {
     name: "a mount",
-    keys: &["path", "host", "access", "cache", "type", "ioctls", "trusted", "key", "root", "root_file"],
+    keys: &[
+        "path",
+        "host",
+        "access",
+        "cache",
+        "type",
+        "ioctls",
+        "trusted",
+        "key",
+        "root",
+        "root_file",
+        "signer",
+        "digest",
+    ],
 };
 const NET: Schema = Schema { name: "[net]", keys: &["listen", "connect", "deny"] };
 const LIMITS: Schema = Schema { name: "[limits]", keys: &Limit::KEYS };
@@ -162,7 +176,7 @@ fn mount(value: Value, folder: &Path) -> Result<Grant> {
     let access = table.read("access", |value| value.choice(&["ro", "rw"]))?;
     let cached = table.read("cache", Value::boolean)?.unwrap_or(false);
     let host = table.read("host", |value| value.path(paths::host))?;
-    let kind = table.read("type", |value| value.choice(&["tmpfs", "device", "encrypted"]))?;
+    let kind = table.read("type", |value| value.choice(&["tmpfs", "device", "encrypted", "image"]))?;
     let (is_tmpfs, is_device) = (kind == Some("tmpfs"), kind == Some("device"));
     let ioctls = table.list("ioctls", MAX_IOCTLS, ioctl)?;
     let writable = access == Some("rw");
@@ -170,7 +184,20 @@ fn mount(value: Value, folder: &Path) -> Result<Grant> {
     let signing =
         Signing { is_untrusted: trusted == Some(false), relative: host.clone().filter(|host| host.is_relative()) };
     let vault = vault::rule(&table, folder)?;
+    let identity = image::identity(&table)?;
     let shown = match host {
+        _ if kind == Some("image") => match (host, identity, vault) {
+            _ if cached || trusted.is_some() || !ioctls.is_empty() => {
+                Err("an image has no `cache`, `trusted` or `ioctls`; remove that")
+            }
+            (.., Some(vault)) if vault.pin.is_some() => Err("an image has no root; pin it with `digest`"),
+            (Some(host), Some(identity), vault) if guest.is_some() => {
+                let (key_name, is_writable) = (vault.map(|vault| vault.key_name), access != Some("ro"));
+                Ok(Shown::Image(images::Rule { file: folder.join(host), identity, key_name, is_writable }))
+            }
+            _ => Err("an image needs `path`, `host = \"FILE\"`, and `signer` or `digest` as `graphene inspect` prints"),
+        },
+        _ if identity.is_some() => Err("only an image has a `signer` or a `digest`; add `type = \"image\"`"),
         _ if kind == Some("encrypted") && (cached || trusted.is_some() || !ioctls.is_empty()) => {
             Err("an encrypted mount has no `cache`, `trusted` or `ioctls`; remove that")
         }
@@ -178,7 +205,7 @@ fn mount(value: Value, folder: &Path) -> Result<Grant> {
             (Some(host), Some(rule)) => Ok(Shown::Vault { path: folder.join(host), writable, rule }),
             _ => Err("an encrypted mount needs `host = \"FOLDER\"` and `key = \"NAME\"`"),
         },
-        _ if vault.is_some() => Err("only an encrypted mount has a `key`; add `type = \"encrypted\"`"),
+        _ if vault.is_some() => Err("only an encrypted mount or image has a `key`; add `type = \"encrypted\"`"),
         _ if !is_device && !ioctls.is_empty() => Err("only a device has `ioctls`; add `type = \"device\"`"),
         Some(host) if is_device && !cached => {
             Ok(Shown::Device(DeviceRule { host: folder.join(host), writable, ioctls }))

@@ -35,5 +35,5 @@ pub fn rule(table: &Table, folder: &Path) -> Result<Option<Rule>> {
         )
     })?;
     table.read("root_file", |value| set(value, Pin::File(folder.join(value.path(paths::host)?))))?;
-    Ok(key_name.map(|key_name| Rule { key_name, pin }))
+    Ok(key_name.map(|key_name| Rule { key_name, pin, image: None }))
 }

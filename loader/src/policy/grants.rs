@@ -4,9 +4,9 @@ use super::{Node, Tree};
 use crate::caller::Caller;
 use crate::error::{Error, Result, fail, reason};
 use crate::text::show;
-use crate::vaults;
+use crate::{images, paths, vaults};
 use linux_sandbox::DeviceRule;
-use pal_abi::launch::MountKind;
+use pal_abi::launch::{ImageMount, MountKind};
 use std::fmt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -15,6 +15,8 @@ use std::path::{Path, PathBuf};
 pub const MAX_MOUNTS: usize = 512;
 /// Each takes a process.
 const MAX_DEVICES: usize = 32;
+/// Where images' files are mounted. No manifest can mount anything there, and the guest sees none of it.
+const IMAGE_FILES: &str = "/proc/images";
 
 /// A request for a mount.
 #[derive(Clone, Debug)]
@@ -51,6 +53,7 @@ pub enum Shown {
         writable: bool,
         rule: vaults::Rule,
     },
+    Image(images::Rule),
     /// Its host path may be relative too.
     Device(DeviceRule),
 }
@@ -83,6 +86,8 @@ struct Checked {
     path: PathBuf,
     at_own_path: bool,
     node: Node,
+    /// Present if `node` is an image's file.
+    image: Option<images::Rule>,
 }
 
 /// Adds the manifest's grants and the flags', given in that order.
@@ -118,6 +123,10 @@ fn check(grant: &Grant, caller: &Caller) -> Result<Checked> {
             let node = Node::host(check_source(&path)?, *writable, false, origin);
             (path, Node { vault: Some(rule.clone()), ..node })
         }
+        Shown::Image(rule) => {
+            let path = caller.directory.as_deref().unwrap_or(Path::new("")).join(&rule.file);
+            (PathBuf::new(), Node::host(check_source(&path)?, false, false, origin))
+        }
         Shown::Device(rule) => {
             let path = caller.directory.as_deref().unwrap_or(Path::new("")).join(&rule.host);
             let (host, number) = check_device(&path)?;
@@ -126,7 +135,8 @@ fn check(grant: &Grant, caller: &Caller) -> Result<Checked> {
         }
     };
     let node = Node { signing: grant.signing.clone(), ..node };
-    Ok(Checked { at_own_path: grant.guest.is_none(), path: grant.guest.clone().unwrap_or(own_path), node })
+    let image = if let Shown::Image(rule) = &grant.shown { Some(rule.clone()) } else { None };
+    Ok(Checked { at_own_path: grant.guest.is_none(), path: grant.guest.clone().unwrap_or(own_path), node, image })
 }
 
 /// The canonical path of a device, and its major and minor numbers.
@@ -170,6 +180,7 @@ fn place(tree: &mut Tree, grant: Checked) -> Result<()> {
     }
     if let Some(earlier) = tree.get(&path) {
         let may_replace = match (&earlier.origin, &grant.node.origin) {
+            _ if earlier.shows_image => false,
             (Origin::System | Origin::Default, _) | (Origin::Manifest(_), Origin::Flag(_)) => true,
             (Origin::Flag(_), Origin::Flag(_)) => earlier.source == grant.node.source,
             _ => false,
@@ -179,8 +190,21 @@ fn place(tree: &mut Tree, grant: Checked) -> Result<()> {
         }
     }
     tree.clear_system(&path);
-    tree.insert(path, grant.node);
+    match grant.image {
+        Some(rule) => place_image(tree, &path, grant.node, rule),
+        None => tree.insert(path, grant.node),
+    }
     Ok(())
+}
+
+/// The host knows of two mounts: the file, and a private directory for other mounts to lie in and for the changes.
+fn place_image(tree: &mut Tree, path: &Path, file: Node, rule: images::Rule) {
+    let directory = Node::new(MountKind::Private { permissions: 0o755 }, file.origin.clone());
+    tree.insert(path, Node { shows_image: true, ..directory });
+    let image = ImageMount { at: paths::to_bytes(path), is_writable: rule.is_writable, identity: rule.identity };
+    let vault = vaults::Rule { key_name: rule.key_name.unwrap_or_default(), pin: None, image: Some(image) };
+    let number = tree.iter().filter(|(_, node)| node.image().is_some()).count();
+    tree.insert(format!("{IMAGE_FILES}/{number}"), Node { vault: Some(vault), ..file });
 }
 
 /// Refuses mounts that no lookup could reach.

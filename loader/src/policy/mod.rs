@@ -73,25 +73,34 @@ pub struct Policy {
 impl Policy {
     pub fn compile(request: Request, caller: &Caller) -> Result<Self> {
         let has_manifest = request.manifest.is_some();
-        let Manifest { folder, app, system, mut mounts, mut network, mut limits, .. } =
+        let Manifest { folder, mut app, system, mut mounts, mut network, mut limits, .. } =
             request.manifest.unwrap_or_default();
         mounts.extend(request.mounts);
         network.listen.extend(request.listen);
         network.connect.extend(request.connect);
         request.limits.iter().try_for_each(|word| limits::set_by_flag(&mut limits, word))?;
 
+        let here = caller.directory.as_deref().unwrap_or(Path::new("/"));
+        let root_image = crate::images::admit(&mounts, caller.directory.as_deref().unwrap_or(Path::new("")))?;
+        let has_root_image = root_image.is_some();
+        root_image.into_iter().for_each(|defaults| defaults.complete(&mut app, caller));
+
         let mut tree = Tree::default();
         defaults::add_own(&mut tree);
-        if system {
+        if system && !has_root_image {
             defaults::add_system(&mut tree, caller.uid != 0 || linux_sandbox::hides_root_files(Path::new("/etc")));
         }
-        let home = defaults::add_home(&mut tree, caller);
+        let home = match app.uid.unwrap_or(caller.uid) {
+            // A private one could hide files of the image's.
+            0 if has_root_image => "/root".into(),
+            _ if has_root_image => "/".into(),
+            _ => defaults::add_home(&mut tree, caller),
+        };
         grants::add(&mut tree, mounts, caller)?;
-        if !has_manifest {
+        if !has_manifest && !has_root_image {
             defaults::add_current_directory(&mut tree, caller);
         }
 
-        let here = caller.directory.as_deref().unwrap_or(Path::new("/"));
         let (arguments, host_directory) = match &app.program {
             Some(program) if request.command.is_empty() => {
                 (iter::once(program.into()).chain(app.args.iter().map(OsString::from)).collect(), here.join(folder))

@@ -5,7 +5,7 @@ use crate::error::{Result, fail};
 use crate::paths;
 use crate::text::show;
 use linux_sandbox::{DeviceRule, MountSource};
-use pal_abi::launch::MountKind;
+use pal_abi::launch::{ImageMount, MountKind};
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{Component, Path, PathBuf};
@@ -23,13 +23,15 @@ pub struct Node {
     pub device: Option<DeviceRule>,
     /// Present for a [`MountKind::Host`] that the guest sees decrypted.
     pub vault: Option<crate::vaults::Rule>,
+    /// Whether it is a [`MountKind::Private`] that starts out with an image's files.
+    pub shows_image: bool,
     pub origin: Origin,
     pub signing: Signing,
 }
 
 impl Node {
     pub fn new(kind: MountKind, origin: Origin) -> Self {
-        Self { kind, source: None, device: None, vault: None, origin, signing: Signing::default() }
+        Self { kind, source: None, device: None, vault: None, shows_image: false, origin, signing: Signing::default() }
     }
 
     pub fn host(path: PathBuf, writable: bool, cached: bool, origin: Origin) -> Self {
@@ -42,7 +44,12 @@ impl Node {
     }
 
     pub fn is_private(&self) -> bool {
-        matches!(self.kind, MountKind::Private { .. })
+        matches!(self.kind, MountKind::Private { .. }) && !self.shows_image
+    }
+
+    /// Present if it is the mount of an image's file.
+    pub fn image(&self) -> Option<&ImageMount> {
+        self.vault.as_ref()?.image.as_ref()
     }
 
     /// Whether the libOS makes up its contents.
@@ -69,6 +76,11 @@ impl Tree {
 
     pub fn get(&self, path: &Path) -> Option<&Node> {
         self.0.get(path)
+    }
+
+    /// The mount of the file of the image that is shown at `path`.
+    pub fn image_at(&self, path: &Path) -> Option<&Node> {
+        self.0.values().find(|node| node.image().is_some_and(|image| paths::from_bytes(&image.at) == path))
     }
 
     pub fn insert(&mut self, path: impl Into<PathBuf>, node: Node) {

@@ -83,7 +83,9 @@ fn explain(denial: Denial, path: &Path, policy: &Policy) -> Option<String> {
         // Python does without its bytecode cache.
         Denial::ReadOnly if path.iter().any(|name| name == "__pycache__") => return None,
         Denial::ReadOnly
-            if tree.covering(path).is_some_and(|(_, node)| node.device.is_some() || node.vault.is_some()) =>
+            if tree
+                .covering(path)
+                .is_some_and(|(_, node)| node.device.is_some() || node.vault.is_some() || node.shows_image) =>
         {
             ("write", "read-only", r#"access = "rw" in its mount"#.into())
         }

@@ -46,7 +46,9 @@ fn not_found(name: &str, policy: &Policy) -> (u8, String) {
     if name.is_empty() {
         return (NOT_FOUND, "the program's name is empty; if a shell variable gives it, set that".into());
     }
-    let advice = if name.contains('/') {
+    let advice = if policy.tree.image_at(Path::new("/")).is_some() {
+        "no such program in the image".to_owned()
+    } else if name.contains('/') {
         if program.is_dir() {
             return (NOT_EXECUTABLE, format!("can't run {name}: it is a directory"));
         }

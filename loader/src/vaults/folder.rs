@@ -26,13 +26,13 @@ pub struct Folder {
 }
 
 pub struct FileDisk {
-    file: File,
+    pub file: File,
     /// The host's own words for the last failure.
     failure: RefCell<Option<io::Error>>,
 }
 
 impl FileDisk {
-    fn of(file: File) -> Self {
+    pub fn of(file: File) -> Self {
         Self { file, failure: RefCell::default() }
     }
 
@@ -47,6 +47,10 @@ impl FileDisk {
 impl Disk for &FileDisk {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> pal_abi::Result<usize> {
         self.note(self.file.read_at(buffer, offset))
+    }
+
+    fn read_image(&self, offset: u64, buffer: &mut [u8]) -> pal_abi::Result<usize> {
+        self.read(offset, buffer)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> pal_abi::Result<()> {
@@ -72,20 +76,25 @@ impl Disk for &FileDisk {
 }
 
 /// A vault that a command has open.
-pub struct Open<'a> {
-    pub vault: Vault<&'a FileDisk>,
+pub struct Open<'a, D = &'a FileDisk> {
+    pub vault: Vault<D>,
     pub blame: Blame<'a>,
 }
 
 /// Puts a vault's errors in words.
 #[derive(Clone, Copy)]
 pub struct Blame<'a> {
-    folder: &'a Path,
+    place: &'a Path,
     key: &'a Path,
     disk: &'a FileDisk,
+    explain: fn(&VaultNews, &Path, &str) -> String,
 }
 
-impl Blame<'_> {
+impl<'a> Blame<'a> {
+    pub fn image(file: &'a Path, disk: &'a FileDisk) -> Self {
+        Self { place: file, key: Path::new("that"), disk, explain: crate::images::explain }
+    }
+
     /// `path` is of the file in the vault that was being worked on.
     pub fn about(self, path: Option<&Path>) -> impl Fn(vault::Error) -> Error {
         move |error| {
@@ -98,7 +107,7 @@ impl Blame<'_> {
                     (None, path) => format!("{error:?}, at {}", show(path.unwrap_or(Path::new("/")))),
                 }),
             };
-            Error(explain(&news, self.folder, &show(self.key)))
+            Error((self.explain)(&news, self.place, &show(self.key)))
         }
     }
 }
@@ -135,10 +144,6 @@ impl Folder {
         Ok(folder)
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub fn has_vault(&self) -> bool {
         self.path.join(FILE_NAME).symlink_metadata().is_ok()
     }
@@ -149,7 +154,7 @@ impl Folder {
             fail!("there is no vault in {}; correct the path", show(&self.path));
         }
         let disk = FileDisk::of(File::open(self.path.join(FILE_NAME)).map_err(|error| unusable(&self.path, &error))?);
-        let blame = Blame { folder: &self.path, key, disk: &disk };
+        let blame = Blame { place: &self.path, key, disk: &disk, explain };
         body(&mut Open { vault: Vault::open(&disk, &key::load(key)?.0.into()).map_err(blame.about(None))?, blame })
     }
 
@@ -159,7 +164,7 @@ impl Folder {
         let _ = std::fs::remove_file(&draft);
         let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&draft);
         let disk = FileDisk::of(file.map_err(|error| unusable(&self.path, &error))?);
-        let blame = Blame { folder: &self.path, key, disk: &disk };
+        let blame = Blame { place: &self.path, key, disk: &disk, explain };
         let make = || {
             let vault = Vault::create(&disk, &secret.0.into(), STANDARD_JOURNAL).map_err(blame.about(None))?;
             let mut open = Open { vault, blame };

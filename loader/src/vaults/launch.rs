@@ -29,8 +29,9 @@ pub fn key_flag(word: &OsStr) -> Result<(String, PathBuf)> {
 }
 
 struct Mounted {
-    /// It keeps other sandboxes out.
-    folder: Folder,
+    place: PathBuf,
+    /// It keeps other sandboxes out. An image needs none.
+    folder: Option<Folder>,
     key_name: String,
     /// Where its root is kept, if the run can change that.
     root_file: Option<Output>,
@@ -66,21 +67,35 @@ impl Vaults {
         for (path, node) in policy.tree.iter() {
             let (Some(rule), Some(source)) = (&node.vault, &node.source) else { continue };
             let (name, is_writable) = (&rule.key_name, matches!(node.kind, MountKind::Host { writable: true, .. }));
-            let Some((_, key_file)) = keys.iter().rfind(|(given, _)| given == name) else {
-                fail!(
+            let key = match keys.iter().rfind(|(given, _)| given == name) {
+                _ if name.is_empty() => None,
+                Some((_, file)) => Some(key::load(file)?),
+                None => fail!(
                     "{}: the encrypted mount {} needs its key; give it with --key {name}=FILE",
                     node.origin,
-                    show(path)
-                );
+                    show(rule.image.as_ref().map_or(path, |image| paths::from_bytes(&image.at)))
+                ),
             };
-            let (key, folder) = (key::load(key_file)?, Folder::lock(&source.path, is_writable)?);
+            let folder = rule.image.is_none().then(|| Folder::lock(&source.path, is_writable)).transpose()?;
             let (root, root_file) = match &rule.pin {
                 Some(Pin::File(file)) => (read_root(file)?, is_writable.then(|| Output::replacing(file)).transpose()?),
                 Some(Pin::Root(root)) => (Some(*root), None),
                 None => (None, None),
             };
-            mounts.push(VaultMount { path: paths::to_bytes(path), key_name: name.clone(), key: Some(key), root });
-            vaults.mounted.push(Mounted { folder, key_name: name.clone(), root_file, root });
+            mounts.push(VaultMount {
+                path: paths::to_bytes(path),
+                key_name: name.clone(),
+                key,
+                root,
+                image: rule.image.clone(),
+            });
+            vaults.mounted.push(Mounted {
+                place: source.path.clone(),
+                folder,
+                key_name: name.clone(),
+                root_file,
+                root,
+            });
         }
         match keys.iter().find(|(name, _)| vaults.mounted.iter().all(|vault| vault.key_name != *name)) {
             Some((name, _)) => {
@@ -93,12 +108,13 @@ impl Vaults {
     pub fn record(&mut self, report: &Report) {
         let Report::Vault(index, news) = report else { return };
         let Some(vault) = self.mounted.get_mut(*index as usize) else { return };
+        let explain = if vault.folder.is_some() { explain } else { crate::images::explain };
         let outcome = match (news, &vault.root_file) {
             (VaultNews::Root(root), Some(file)) if vault.root.replace(*root) != Some(*root) => {
                 file.write(format!("{}\n", key::to_hex(root)).as_bytes())
             }
             (VaultNews::Root(_), _) => Ok(()),
-            _ => Err(Error(explain(news, vault.folder.path(), &format!("the key `{}`", vault.key_name)))),
+            _ => Err(Error(explain(news, &vault.place, &format!("the key `{}`", vault.key_name)))),
         };
         if let Err(Error(message)) = outcome {
             // The program has had an error for a damaged file, and may get on without it.

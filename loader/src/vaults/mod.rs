@@ -8,14 +8,16 @@ pub use launch::{Vaults, key_flag};
 
 use crate::key;
 use crate::text::show;
-use pal_abi::launch::VaultNews;
+use pal_abi::launch::{ImageMount, VaultNews};
 use std::path::{Path, PathBuf};
 
-/// A mount with `type = "encrypted"`.
+/// A mount with `type = "encrypted"`, or that of an image's file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
+    /// Empty for an image that isn't encrypted.
     pub key_name: String,
     pub pin: Option<Pin>,
+    pub image: Option<ImageMount>,
 }
 
 /// What keeps the host from putting back an older copy of a vault.
@@ -49,6 +51,9 @@ fn explain(news: &VaultNews, folder: &Path, key: &str) -> String {
             "{} in {vault} is damaged, or has been tampered with; restore the vault from a backup",
             show(Path::new("/").join(crate::paths::from_bytes(path)))
         ),
+        VaultNews::OtherSigner(_) | VaultNews::OtherDigest(_) | VaultNews::Encrypted(_) => {
+            crate::images::explain(news, folder, key)
+        }
         VaultNews::Failed(why) => format!("can't use {vault}: {}", show(why)),
     }
 }

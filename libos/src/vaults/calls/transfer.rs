@@ -178,7 +178,7 @@ pub fn set_length(handle: &Handle, change: &Resize) -> Result<()> {
 
 pub fn flush(handle: &Handle, depth: Flush) -> Result<()> {
     let file = &files::find(handle)?.file;
-    if !file.mounted()?.site.is_writable {
+    if !file.mounted()?.keeps_changes() {
         return Ok(());
     }
     file.turn(|turn| {

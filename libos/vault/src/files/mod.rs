@@ -124,19 +124,22 @@ impl<D: Disk> Work<'_, D> {
 }
 
 pub struct Vault<D> {
-    store: Store<D>,
+    pub(crate) store: Store<D>,
     buffers: data::Buffers,
 }
 
 impl<D: Disk> Vault<D> {
-    fn of(store: Store<D>) -> Self {
+    pub(crate) fn of(store: Store<D>) -> Self {
         Self { store, buffers: Default::default() }
+    }
+
+    pub(crate) fn with_root(mut self) -> Result<Self> {
+        self.work(|work| work.new_inode(FileKind::Directory, 0o755, ROOT)).map(|_| self)
     }
 
     /// Makes an empty vault on an empty disk, and closes it.
     pub fn create(disk: D, key: &Key, journal_blocks: u32) -> Result<Self> {
-        let mut vault = Self::of(Store::create(disk, key, journal_blocks)?);
-        vault.work(|work| work.new_inode(FileKind::Directory, 0o755, ROOT))?;
+        let mut vault = Self::of(Store::create(disk, key, journal_blocks)?).with_root()?;
         vault.close().map(|_| vault)
     }
 

@@ -46,6 +46,9 @@ impl<D: Disk> Store<D> {
             return Ok(());
         }
         let (header, generation) = (self.head.header, self.head.header.anchor.generation.get());
+        if header.anchor.is_bare() {
+            self.lay_out()?;
+        }
         self.write_header(generation, header)?;
         self.blocks.disk.flush()?;
         self.announce(Head { is_unsettled: 0.into(), ..self.head })?;

@@ -75,8 +75,11 @@ impl<D: Disk> Store<D> {
         match &mut self.space {
             Some(space) => Ok(space),
             missing => {
-                let list = self.blocks.read_whole(&anchor.free_list, Purpose::FreeList)?;
-                let holes: Vec<Run> = postcard::from_bytes(&list).map_err(|_| Error::Damaged)?;
+                let holes = match anchor.is_bare() {
+                    true => vec![self.label.first_reserve()],
+                    false => postcard::from_bytes(&self.blocks.read_whole(&anchor.free_list, Purpose::FreeList)?)
+                        .map_err(|_| Error::Damaged)?,
+                };
                 let space = missing.insert(Space::new(holes, anchor.end.get()));
                 self.taken.iter().for_each(|run| space.take(*run));
                 Ok(space)
@@ -160,7 +163,7 @@ impl<D: Disk> Store<D> {
             self.space.iter_mut().for_each(|space| space.take(run));
             self.taken.push(run);
         }
-        self.freed_blocks += change.freed.iter().map(|run| run.len).sum::<u64>();
+        self.freed_blocks += change.freed.iter().filter(|run| run.can_be_freed()).map(|run| run.len).sum::<u64>();
         self.freed.extend(change.freed);
         self.edits.extend(change.edits);
     }

@@ -1,17 +1,21 @@
 //! Making a store, and finding the last state of one that exists.
 
 use super::Store;
-use crate::format::{Anchor, Head, Header, Label, Seal};
+use crate::format::{Anchor, FROZEN, Head, Header, JOURNAL_BLOCKS, Label, Pointer, Seal};
+use crate::image::Frozen;
 use crate::seal::{Blocks, Key, Purpose, Sealer, UNBOUND};
-use crate::space::{Run, Space};
+use crate::space::Space;
 use crate::{BLOCK, Disk, Error, Result};
 use alloc::vec;
 use alloc::vec::Vec;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+/// The blocks of a layer's journal. It is short, since each fresh picoprocess replays it.
+const LAYER_JOURNAL: u32 = 64;
+
 impl<D: Disk> Store<D> {
-    fn with(disk: D, sealer: Sealer, label: Label) -> Self {
-        let (blocks, head, tree) = (Blocks { disk, sealer }, Head::new_zeroed(), Default::default());
+    fn with(disk: D, sealer: Sealer, label: Label, frozen: Option<Frozen>) -> Self {
+        let (blocks, head, tree) = (Blocks { disk, sealer, frozen }, Head::new_zeroed(), Default::default());
         let (edits, taken, freed) = Default::default();
         Self { blocks, label, head, tree, edits, taken, freed, freed_blocks: 0, space: None }
     }
@@ -21,19 +25,40 @@ impl<D: Disk> Store<D> {
         let mut salt = [0; 32];
         disk.random(&mut salt);
         let mut label = Label::new(journal_blocks, salt);
-        let sealer = Sealer::new(key, &label);
+        let sealer = Sealer::new(key, label.identity());
         label.check = sealer.check();
-        // The journal and the reserve get their storage now, so that files can be removed on a full disk.
-        let reserve = Run { start: label.first_block(), len: label.reserve() };
-        let mut start = vec![0; (reserve.start + reserve.len) as usize * BLOCK];
-        start[..size_of::<Label>()].copy_from_slice(label.as_bytes());
-        disk.write(0, &start)?;
-        let (mut store, mut space) =
-            (Self::with(disk, sealer, label), Space::new([reserve], reserve.start + reserve.len));
-        let free_list = store.write_free_list(&mut space, &[])?;
-        store.head =
-            Head::at(Anchor { free_list, end: space.end.into(), is_closed: 1.into(), ..Anchor::new_zeroed() }, &label);
-        Ok(store)
+        let (store, reserve) = (Self::with(disk, sealer, label, None), label.first_reserve());
+        store.lay_out()?;
+        store.begin(Space::new([reserve], reserve.start + reserve.len))
+    }
+
+    /// The journal and the reserve get their storage first, so that files can be removed on a full disk.
+    pub(super) fn lay_out(&self) -> Result<()> {
+        let mut start = vec![0; (self.label.first_block() + self.label.reserve()) as usize * BLOCK];
+        start[..size_of::<Label>()].copy_from_slice(self.label.as_bytes());
+        Ok(self.blocks.disk.write(0, &start)?)
+    }
+
+    fn begin(mut self, mut space: Space) -> Result<Self> {
+        let free_list = self.write_free_list(&mut space, &[])?;
+        let anchor = Anchor { free_list, end: space.end.into(), is_closed: 1.into(), ..Anchor::new_zeroed() };
+        self.head = Head::at(anchor, &self.label);
+        Ok(self)
+    }
+
+    /// One whose blocks are all an image's. Its journal is long, since each checkpoint leaves old nodes in the image.
+    pub fn draft(disk: D, frozen: Frozen) -> Result<Self> {
+        let label = Label::new(*JOURNAL_BLOCKS.end(), [0; 32]);
+        let unused = Sealer::new(&Key::default(), label.identity());
+        Self::with(disk, unused, label, Some(frozen)).begin(Space::new([], FROZEN + 1))
+    }
+
+    /// One that starts out with an image's tree. The disk stays empty until the first change.
+    pub fn on_image(disk: D, key: &Key, frozen: Frozen, tree: Pointer) -> Self {
+        let label = Label::new(LAYER_JOURNAL, [0; 32]);
+        let anchor = Anchor { tree, end: (label.first_block() + label.reserve()).into(), ..Anchor::new_zeroed() };
+        let store = Self::with(disk, Sealer::new(key, label.identity()), label, Some(frozen));
+        Self { head: Head::at(anchor, &label), ..store }
     }
 
     /// With no state yet: it is to follow a head, or to be recovered.
@@ -41,8 +66,8 @@ impl<D: Disk> Store<D> {
         let mut bytes = [0; size_of::<Label>()];
         disk.read(0, &mut bytes)?;
         let label = Label::parse(&bytes)?;
-        let sealer = Sealer::new(key, &label);
-        if sealer.check() == label.check { Ok(Self::with(disk, sealer, label)) } else { Err(Error::WrongKey) }
+        let sealer = Sealer::new(key, label.identity());
+        if sealer.check() == label.check { Ok(Self::with(disk, sealer, label, None)) } else { Err(Error::WrongKey) }
     }
 
     fn read_header(&mut self, slot: u64) -> Result<Option<Header>> {

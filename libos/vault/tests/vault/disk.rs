@@ -11,6 +11,8 @@ const SECTOR: usize = 512;
 #[derive(Clone, Default)]
 pub struct Platter {
     pub bytes: Vec<u8>,
+    /// What `bytes` are a layer on. Without it, they are the image that is being made.
+    pub image: Option<Vec<u8>>,
     durable: Vec<u8>,
     /// The writes since the last flush.
     pending: Vec<(usize, Vec<u8>)>,
@@ -22,6 +24,13 @@ pub struct Platter {
     pub capacity: Option<usize>,
     pub head: Option<Head>,
     pub reads: usize,
+}
+
+fn get(image: &[u8], offset: u64, buffer: &mut [u8]) -> usize {
+    let rest = image.get(offset as usize..).unwrap_or_default();
+    let len = rest.len().min(buffer.len());
+    buffer[..len].copy_from_slice(&rest[..len]);
+    len
 }
 
 fn put(image: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
@@ -65,10 +74,12 @@ impl Disk for Memory {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let mut platter = self.0.borrow_mut();
         platter.reads += 1;
-        let rest = platter.bytes.get(offset as usize..).unwrap_or_default();
-        let len = rest.len().min(buffer.len());
-        buffer[..len].copy_from_slice(&rest[..len]);
-        Ok(len)
+        Ok(get(&platter.bytes, offset, buffer))
+    }
+
+    fn read_image(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let platter = self.0.borrow();
+        Ok(get(platter.image.as_ref().unwrap_or(&platter.bytes), offset, buffer))
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {

@@ -2,6 +2,7 @@
 //! long mode.
 
 mod disk;
+mod image;
 mod model;
 
 use disk::Memory;

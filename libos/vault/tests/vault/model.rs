@@ -1,15 +1,14 @@
 //! Random changes to a vault, and to a plain map that says what it should hold.
 
-use crate::disk::Memory;
 use fastrand::Rng;
 use pal_abi::Existing;
 use std::collections::BTreeMap;
-use vault::{New, ROOT, Result, Vault};
+use vault::{Disk, New, ROOT, Result, Vault};
 
 /// The files of the top directory.
 pub type Contents = BTreeMap<Vec<u8>, Vec<u8>>;
 
-pub fn read(vault: &mut Vault<Memory>, inode: u64) -> Result<Vec<u8>> {
+pub fn read(vault: &mut Vault<impl Disk>, inode: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     vault
         .read(inode, 0, usize::MAX, &mut |piece| {
@@ -19,14 +18,14 @@ pub fn read(vault: &mut Vault<Memory>, inode: u64) -> Result<Vec<u8>> {
         .map(|_| bytes)
 }
 
-pub fn write(vault: &mut Vault<Memory>, inode: u64, offset: usize, bytes: &[u8]) -> Result<usize> {
+pub fn write(vault: &mut Vault<impl Disk>, inode: u64, offset: usize, bytes: &[u8]) -> Result<usize> {
     vault.write(inode, offset as u64, bytes.len(), &mut |at, part| {
         part.copy_from_slice(&bytes[at..][..part.len()]);
         Ok(())
     })
 }
 
-pub fn contents(vault: &mut Vault<Memory>) -> Result<Contents> {
+pub fn contents(vault: &mut Vault<impl Disk>) -> Result<Contents> {
     let mut contents = Contents::new();
     loop {
         let entries = vault.entries_after(ROOT, contents.last_key_value().map_or(&[], |(name, _)| name))?;
@@ -46,7 +45,7 @@ fn offset(random: &mut Rng, most: usize) -> usize {
 
 /// Makes one change, to the model first. With `punches` it may be one that takes several transactions.
 pub fn step(
-    vault: &mut Vault<Memory>,
+    vault: &mut Vault<impl Disk>,
     model: &mut Contents,
     random: &mut Rng,
     most: usize,

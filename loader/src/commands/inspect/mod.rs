@@ -1,6 +1,7 @@
 //! `graphene inspect`: what one of Graphene's own files holds.
 
 mod checkpoint;
+mod image;
 mod signed;
 
 pub use signed::{cautions, identity};
@@ -30,18 +31,25 @@ struct Kind {
     /// What such a file starts with.
     magic: &'static [u8],
     name: &'static str,
-    describe: fn(&Path, Option<&DataKey>) -> Result<Description>,
+    /// From its path, and that of a key.
+    describe: fn(&Path, Option<&Path>) -> Result<Description>,
 }
 
 const KINDS: &[Kind] = &[
     Kind { magic: sgx_signing::MAGIC, name: "a signed manifest", describe: |path, _| signed::describe(path) },
-    Kind { magic: crate::checkpoint::MAGIC, name: "a checkpoint", describe: checkpoint::describe },
+    Kind {
+        magic: crate::checkpoint::MAGIC,
+        name: "a checkpoint",
+        describe: |path, key| checkpoint::describe(path, key.map(DataKey::load).transpose()?.as_ref()),
+    },
+    Kind { magic: vault::image::MAGIC, name: "an image", describe: image::describe },
+    Kind { magic: crate::key::IMAGE.label.as_bytes(), name: "its key", describe: |path, _| image::describe_key(path) },
 ];
 
 pub fn grammar() -> Command {
-    Command::new("inspect").about("Verify and describe a signed manifest, a checkpoint or a vault").args([
+    Command::new("inspect").about("Verify and describe a signed manifest, a checkpoint, an image or a vault").args([
         Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The file"),
-        super::file_option("key", "The key of a vault, or of an encrypted checkpoint"),
+        super::file_option("key", "The key of a vault, or of an encrypted checkpoint or image"),
         Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON"),
     ])
 }
@@ -51,10 +59,10 @@ pub fn run(matches: &ArgMatches) -> Result<()> {
     if path.join(vault::FILE_NAME).exists() {
         return super::vault::describe(&path, super::file(matches, "key")?.as_deref())?.print(as_json);
     }
-    print(&path, super::checkpoint::key(matches)?.as_ref(), as_json)
+    print(&path, super::file(matches, "key")?.as_deref(), as_json)
 }
 
-pub fn print(path: &Path, key: Option<&DataKey>, as_json: bool) -> Result<()> {
+pub fn print(path: &Path, key: Option<&Path>, as_json: bool) -> Result<()> {
     let unreadable = |error| Error(format!("can't read {}: {}", show(path), reason(&error)));
     if !path.metadata().map_err(unreadable)?.is_file() {
         fail!("{} is a directory, pipe or device; name a regular file", show(path));

@@ -43,7 +43,7 @@ pub fn cautions(policy: &Policy) -> Vec<String> {
     labelled("The host's", exposed).collect()
 }
 
-fn labelled(label: &str, values: Vec<String>) -> impl Iterator<Item = String> {
+pub(super) fn labelled(label: &str, values: Vec<String>) -> impl Iterator<Item = String> {
     let labels = std::iter::once(label).chain(std::iter::repeat(""));
     labels.zip(values).map(|(label, value)| format!("{label:13}{value}"))
 }

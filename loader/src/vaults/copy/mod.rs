@@ -1,4 +1,4 @@
-//! Copying a tree of files into a vault, out of one, or from one to another.
+//! Copying a tree of files into a vault or an image, out of a vault, or from one to another.
 //!
 //! Names, links, permissions, times, `user.` attributes and holes go along. Owners and set-ID bits don't.
 
@@ -14,22 +14,23 @@ use pal_abi::{FileKind, Timestamp};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-const STRIDE: usize = 256 << 10;
+pub const STRIDE: usize = 256 << 10;
 
+#[derive(Clone, Default)]
 pub struct Entry {
-    kind: FileKind,
+    pub kind: FileKind,
     /// For a file with several names.
-    identity: Option<(u64, u64)>,
-    permissions: u32,
-    size: u64,
+    pub identity: Option<(u64, u64)>,
+    pub permissions: u32,
+    pub size: u64,
     /// Of access, and of modification.
-    times: [Timestamp; 2],
-    link_text: Vec<u8>,
-    xattrs: Vec<(Vec<u8>, Vec<u8>)>,
+    pub times: [Timestamp; 2],
+    pub link_text: Vec<u8>,
+    pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
 /// Takes some of a file's bytes, with their offset.
-type Take<'a> = &'a mut dyn FnMut(u64, &[u8]) -> Result<()>;
+pub type Take<'a> = &'a mut dyn FnMut(u64, &[u8]) -> Result<()>;
 
 /// Paths are from the top of the tree.
 pub trait Source {
@@ -66,7 +67,9 @@ pub fn copy(from: &mut impl Source, to: &mut impl Destination, progress: &Progre
             to.make(&path, &entry, first.map(PathBuf::as_path).filter(|first| *first != path), &mut read)?;
         }
         if entry.kind == FileKind::Directory {
-            pending.extend(from.names(&path)?.into_iter().map(|name| path.join(name)));
+            let mut names = from.names(&path)?;
+            names.sort();
+            pending.extend(names.into_iter().rev().map(|name| path.join(name)));
             directories.push((path, entry));
         } else {
             to.set_attributes(&path, &entry)?;
@@ -77,7 +80,7 @@ pub fn copy(from: &mut impl Source, to: &mut impl Destination, progress: &Progre
 }
 
 /// Shows `take` all but the whole blocks of zeros.
-fn without_holes(offset: u64, bytes: &[u8], take: Take<'_>) -> Result<()> {
+pub fn without_holes(offset: u64, bytes: &[u8], take: Take<'_>) -> Result<()> {
     let is_hole = |at: &usize| bytes[*at..].iter().take(vault::BLOCK).all(|byte| *byte == 0);
     let mut blocks = (0..bytes.len()).step_by(vault::BLOCK);
     while let Some(start) = blocks.find(|at| !is_hole(at)) {

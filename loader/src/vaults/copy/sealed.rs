@@ -6,9 +6,9 @@ use crate::paths;
 use crate::vaults::folder::Open;
 use pal_abi::{Existing, FileKind, NewTime};
 use std::path::{Path, PathBuf};
-use vault::{New, ROOT};
+use vault::{Disk, New, ROOT};
 
-impl Open<'_> {
+impl<D: Disk> Open<'_, D> {
     fn find(&mut self, path: &Path) -> vault::Result<u64> {
         path.iter().try_fold(ROOT, |directory, name| self.vault.lookup(directory, name.as_encoded_bytes()))
     }
@@ -72,7 +72,7 @@ impl Source for Open<'_> {
     }
 }
 
-impl Destination for Open<'_> {
+impl<D: Disk> Destination for Open<'_, D> {
     fn make(
         &mut self,
         path: &Path,
