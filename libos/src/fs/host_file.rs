@@ -125,7 +125,10 @@ impl Opening {
 
 impl HostFile {
     pub(super) fn new(opening: Opening, kind: FileKind) -> Self {
-        let is_in_vault = matches!(&opening, Opening::Done(stream) if vaults::is_ours(stream));
+        let is_in_vault = match &opening {
+            Opening::Done(stream) => vaults::is_ours(stream),
+            Opening::Deferred(location, ..) => location.is_in_vault(),
+        };
         let cursor =
             (kind == FileKind::Regular && (is_in_vault || !host::has(Capabilities::CURSORS))).then(Cursor::new);
         Self { opening, cursor, was_written: AtomicBool::new(false) }

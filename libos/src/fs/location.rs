@@ -109,6 +109,11 @@ impl Location {
         self.host().map(|node| super::host_node::locate(node.place())).transpose()
     }
 
+    /// Whether the libOS decrypts or verifies it, and the host knows nothing of it.
+    pub fn is_in_vault(&self) -> bool {
+        self.host().is_some_and(|node| crate::vaults::is_ours(node.place().base))
+    }
+
     pub(super) fn point(&self) -> Option<&'static Point> {
         if let Standing::Point(point) = self.0.standing { Some(point) } else { None }
     }

@@ -215,3 +215,18 @@ fn the_same_files_make_the_same_image_and_no_key_gets_in() {
     }
     assert!(stored(&scratch) == before);
 }
+
+/// Made by the release that brought each version of the format. They must open in every later one.
+#[test]
+fn an_image_of_each_format_opens() {
+    let (scratch, samples) = (Scratch::default(), harness::repository().join("tests/product/samples"));
+    fs::copy(samples.join("vault-1.key"), scratch.path("key")).unwrap();
+    for (name, key) in [("image-1.img", ""), ("image-1-encrypted.img", "--key image=key")] {
+        fs::copy(samples.join(name), scratch.path("app.img")).unwrap();
+        let signer = "cf1fde43379508f0875c4993ad4a2493dee505044207a3ee90160eec3921627d";
+        let script = "cd /app; cat link; stat -c '%h %a %Y %s' folder/text sparse; echo more >> link; cat again";
+        let run = launch(&scratch, &format!("--image app.img:/app --signer {signer} {key}")).args(shell(script));
+        run.run().prints("hello\n2 640 1000000000 6\n1 644 1000000000 1073741824\nhello\nmore");
+        assert!(tool(&scratch, "inspect app.img").run().success().contains("cat link\nEnvironment  A=b"));
+    }
+}
