@@ -115,6 +115,7 @@ fn first_task() -> core::result::Result<Task, Report> {
         _ => {}
     }
     exec::find_program(&task, &config.program, &config.arguments)?.start(&mut task);
+    crate::debugger::await_arrival();
     crate::time::rearm();
     Ok(task)
 }

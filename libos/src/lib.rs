@@ -11,6 +11,7 @@ mod boot;
 mod checkpoint;
 mod coordination;
 mod cpu;
+mod debugger;
 mod errand;
 mod errno;
 mod exec;

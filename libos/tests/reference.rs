@@ -1,10 +1,12 @@
-//! docs/syscalls.md is written from the table. `UPDATE_DOCS=1 cargo test -p libos --test reference` writes it anew.
+//! docs/syscalls.md, and the list of `graphene compat`, are written from the table.
+//! `UPDATE_DOCS=1 cargo test -p libos --test reference` writes them anew.
 
 use libos::{REFUSED, TABLE};
 use std::{env, fs};
 use syscalls::x86_64::Sysno;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/syscalls.md");
+const LIST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../loader/src/compat/calls.txt");
 const WIDTH: usize = 120;
 
 /// A paragraph of the calls' names, in alphabetical order.
@@ -44,12 +46,29 @@ fn page() -> String {
     )
 }
 
+/// For each call: its number, its name, how it is served, and any caveat.
+fn compat_list() -> String {
+    let line = |call: Sysno| {
+        let support = match TABLE.get(call as usize).copied().flatten().map(|row| row.caveat) {
+            Some(None) => "full".into(),
+            Some(Some(caveat)) => format!("partial {caveat}"),
+            None if REFUSED.contains(&call) => "EPERM".into(),
+            None => "ENOSYS".into(),
+        };
+        format!("{} {} {support}\n", call as usize, call.name())
+    };
+    "# Generated from the table by libos/tests/reference.rs.\n".to_owned()
+        + &Sysno::iter().map(line).collect::<String>()
+}
+
 #[test]
-fn the_reference_page_follows_the_table() {
-    if env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(PAGE, page()).unwrap();
+fn the_reference_page_and_the_list_follow_the_table() {
+    for (file, text) in [(PAGE, page()), (LIST, compat_list())] {
+        if env::var_os("UPDATE_DOCS").is_some() {
+            fs::write(file, &text).unwrap();
+        }
+        assert!(fs::read_to_string(file).unwrap() == text, "{file} is out of date: see the top of this test");
     }
-    assert!(fs::read_to_string(PAGE).unwrap() == page(), "docs/syscalls.md is out of date: see the top of this test");
 }
 
 #[test]

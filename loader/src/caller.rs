@@ -46,6 +46,12 @@ impl Caller {
             blocked_signals: blocked_signals(),
         }
     }
+
+    /// The same after Rust's start-up, which ignores SIGPIPE.
+    pub fn capture_in_rust_main() -> Self {
+        let caller = Self::capture();
+        Self { ignored_signals: caller.ignored_signals & !(1 << (libc::SIGPIPE - 1)), ..caller }
+    }
 }
 
 fn groups() -> Vec<u32> {

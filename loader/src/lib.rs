@@ -6,11 +6,15 @@
 mod caller;
 mod checkpoint;
 pub mod commands;
+mod compat;
 mod control;
+mod debugger;
 mod enclave;
 mod error;
 mod glibc;
 mod images;
+mod import;
+mod init;
 mod key;
 mod manifest;
 mod output;

@@ -35,6 +35,18 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
     }
 }
 
+/// Lines of at most `width` bytes, unless one word is longer.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut().filter(|line| line.len() + word.len() < width) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
 /// The choice that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
     let word = excerpt(word).to_lowercase();
@@ -63,7 +75,7 @@ fn escape(text: &OsStr, also: impl Fn(char) -> bool) -> String {
 }
 
 /// Control characters, and those that hide, break or reorder a line.
-fn is_invisible(c: char) -> bool {
+pub fn is_invisible(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }

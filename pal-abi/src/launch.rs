@@ -58,6 +58,10 @@ pub struct Config {
     pub offers_checkpoint: bool,
     /// Present if the sandbox starts from a checkpoint, and not from `program`.
     pub resumption: Option<Resumption>,
+    /// Whether to send [`Report::Used`].
+    pub survey: bool,
+    /// Whether to wait for a debugger on the host, and tell it of programs and signals.
+    pub debugger: bool,
 }
 
 /// A checkpoint to start from. The first message from the launcher has its file attached.
@@ -257,6 +261,46 @@ pub enum Report {
     Warm,
     /// The checkpoint can't be restored, for this reason. No guest has run, and the picoprocess ends next.
     RestoreFailed(String),
+    /// The program has used this, and [`Config::survey`] is set.
+    Used(Use),
+    /// It has made the system call with this name, which the libOS lacks.
+    Unserved(String),
+}
+
+/// Something that a policy would have to allow.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Use {
+    /// An absolute path, which may have links and `..` in it.
+    Path(PathUse, Vec<u8>),
+    /// It bound a socket to this address, and chose the port itself.
+    Bind(Protocol, Address),
+    /// It can be reached at this address.
+    Serve(Protocol, Address),
+    /// It connected or sent to this address, from this port or else 0.
+    Reach(Protocol, Address, u16),
+    /// It looked this name up, and found these addresses.
+    Name(String, Vec<IpAddr>),
+}
+
+/// What was done with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum PathUse {
+    /// It was examined, or entered.
+    Look,
+    /// It was opened for reading.
+    Read,
+    /// It was loaded as a program, or as the interpreter of one.
+    Run,
+    /// Its entries were read.
+    List,
+    /// Its contents or attributes were changed.
+    Write,
+    /// It is a socket, and was connected to.
+    Connect,
+    /// It didn't exist before.
+    Make,
+    /// It was removed, moved away, or replaced.
+    Remove,
 }
 
 /// What went wrong with an enclave. The launcher knows the fix.

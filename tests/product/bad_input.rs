@@ -104,3 +104,17 @@ fn a_working_directory_that_is_not_there() {
     scratch.write("app.toml", "[app]\ncwd = '/absent'");
     launch(&scratch, "--manifest app.toml /usr/bin/true").run().refuses(125, "can't start in /absent");
 }
+
+#[test]
+fn a_manifest_as_people_save_it_works_or_is_explained() {
+    let scratch = Scratch::default();
+    scratch.write("../home/mes données/text", "word");
+    let manifest = |host: &str| {
+        let text =
+            format!("\u{feff}[fs]\r\nmounts = [{{ path = '/in/', host = '{host}' }}]\r\n[limits]\r\ntmp_size = '8 mb'");
+        scratch.write("app.toml", text);
+        crate::launch(&scratch, "--manifest app.toml cat /in/text").run()
+    };
+    manifest("~/mes données/").prints("word");
+    manifest("$HOME/mes données").refuses(125, "only `~` is expanded");
+}

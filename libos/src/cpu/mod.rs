@@ -11,8 +11,8 @@ mod switch;
 
 pub use extended::{ExtendedState, WideVectors};
 pub use switch::{
-    Stop, catch_exceptions, held_locks, request_attention, ring_own_doorbell, set_held_locks, take_attention,
-    thread_key, wants_attention,
+    Stop, call_debugger, catch_exceptions, held_locks, request_attention, ring_own_doorbell, set_held_locks,
+    take_attention, thread_key, wants_attention,
 };
 
 use crate::errno::{Errno, Result, ensure};

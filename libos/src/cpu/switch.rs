@@ -35,6 +35,7 @@ const RETURN_FRAME: usize = slot(7);
 const THREAD_KEY: usize = slot(12);
 
 const RUNNING: u64 = 1;
+const UD2_LEN: u64 = 2;
 
 /// Why the guest stopped running.
 #[repr(u64)]
@@ -138,6 +139,11 @@ global_asm!(
     "  mov qword ptr gs:[{STATE}], {attention}",
     "  mov rsp, gs:[{LIBOS_STACK}]",
     "  jmp qword ptr gs:[{LIBOS_RESUME}]",
+    ".hidden debugger_trap",
+    ".globl debugger_trap",
+    "debugger_trap:",
+    "  ud2",
+    "  ret",
     rewritten = const Stop::Rewritten as u64,
     patched = const Stop::Patched as u64,
     vdso = const Stop::Vdso as u64,
@@ -165,6 +171,7 @@ unsafe extern "C" {
     fn save_vectors();
     fn leave_libos();
     fn turn_back();
+    fn debugger_trap();
 }
 
 fn address(label: unsafe extern "C" fn()) -> u64 {
@@ -274,6 +281,25 @@ pub fn set_held_locks(locks: u64) {
     store::<HELD_LOCKS>(locks);
 }
 
+/// Raises an exception that a debugger on the host sees first, with `event` and the way to the guest's registers in
+/// its own. Gives whether one was there, which it shows by setting `rax`.
+pub fn call_debugger(event: u8) -> bool {
+    let mut answer = 0u64;
+    // SAFETY: `on_exception` steps over the trap's one instruction, and it returns. It changes no register.
+    unsafe {
+        asm!(
+            "call {}",
+            sym debugger_trap,
+            inout("rax") answer,
+            in("rdi") u64::from(event),
+            in("rsi") CPU,
+            in("rdx") offset_of!(Cpu, registers),
+            in("rcx") host::start().guest_range.end,
+        );
+    }
+    answer != 0
+}
+
 pub fn catch_exceptions() {
     // SAFETY: `on_exception` takes no lock, and makes no call but the return, unless the libOS is broken.
     unsafe { host::pal().exception_set_handler(on_exception) }.expect("the host refused an exception handler");
@@ -288,6 +314,7 @@ unsafe extern "C" fn on_exception(exception: &Exception, context: &mut Context) 
         }
         // The libOS looks at the attention word before it waits, and before it leaves.
         Cause::Interrupt => {}
+        Cause::IllegalInstruction if context.rip == address(debugger_trap) => context.rip += UD2_LEN,
         _ if guest::recover(context) => {}
         _ if load::<STATE>() != RUNNING => panic!("{exception:x?} at {:#x}", context.rip),
         Cause::Syscall => stop_guest(context, exception, Stop::Trapped),

@@ -141,6 +141,7 @@ impl Program {
         }
         drop(world);
         self.start(task);
+        crate::debugger::note_new_program();
         Ok(())
     }
 }

@@ -29,6 +29,7 @@ mod permission;
 pub mod proc;
 mod rename;
 mod saved;
+mod survey;
 pub mod synthetic;
 mod sys;
 mod terminals;
@@ -53,6 +54,7 @@ pub use node::{Link, Target};
 pub use open::{PathOnly, open, open_executable};
 pub use permission::Want;
 pub use rename::rename;
+pub use survey::spell;
 pub use unexamined::Unexamined;
 
 use crate::errno::{Errno, Result};

@@ -3,12 +3,14 @@
 use super::host_node::{HostNode, request};
 use super::lookup::Name;
 use super::permission::{self, Want};
+use super::survey;
 use super::{Location, Lookup, Target, denial, open, ownership};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{DirFd, OpenFlags};
 use crate::host;
 use crate::task::Task;
 use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXGRP};
+use pal_abi::launch::PathUse;
 use pal_abi::launch::{Denial, MountKind};
 use pal_abi::{Access, Change, Create, FileKind, FileOpen, Handle, Metadata, Uri};
 
@@ -91,6 +93,7 @@ pub fn make_node(lookup: &Lookup<'_>, kind: FileKind, mode: u32) -> Result<()> {
 pub fn create_socket(task: &Task, path: &[u8]) -> Result<(Metadata, Handle)> {
     let lookup = Lookup::new(task, DirFd::Cwd, path);
     let at = make(&lookup, Create::Socket(permissions_for(task, 0o777)), 0)?;
+    survey::note(task, PathUse::Make, DirFd::Cwd, path);
     let socket = at.file(task)?.ok_or(Errno::ENOENT)?;
     let held = host::open(&Uri::Same(&*socket.host().ok_or(Errno::EPERM)?.stream()?))?;
     Ok((socket.metadata(task)?, held))
@@ -101,6 +104,7 @@ pub fn find_socket(task: &Task, path: &[u8]) -> Result<Metadata> {
     let socket = Lookup::new(task, DirFd::Cwd, path).metadata()?;
     permission::check(&task.credentials, &socket, Want::WRITE)?;
     ensure!(socket.kind == FileKind::Socket, ECONNREFUSED);
+    survey::note(task, PathUse::Connect, DirFd::Cwd, path);
     Ok(socket)
 }
 

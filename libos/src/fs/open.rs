@@ -4,12 +4,13 @@ use super::host_file::{self, request_for};
 use super::host_node::{HostNode, Regime, itself, metadata_of_stream};
 use super::lookup::Found;
 use super::permission::{self, Want};
-use super::{Location, Lookup, Purpose, Target, Unexamined, names, ownership};
+use super::{Location, Lookup, Purpose, Target, Unexamined, names, ownership, survey};
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{DirFd, File, FileOps, OpenFlags};
 use crate::task::Task;
 use crate::{host, io};
 use alloc::sync::Arc;
+use pal_abi::launch::PathUse;
 use pal_abi::{Create, FileKind, FileOpen, Metadata, Place, Uri};
 
 /// A file opened with `O_PATH`.
@@ -62,6 +63,7 @@ pub fn open_executable(task: &Task, base: DirFd, path: &[u8], follow: bool) -> R
     ensure!(metadata.kind != FileKind::Symlink, ELOOP);
     ensure!(metadata.kind == FileKind::Regular, EACCES);
     permission::check(&task.credentials, &metadata, Want::EXECUTE)?;
+    survey::note(task, PathUse::Run, base, path);
     open_unchecked(task, &target, OpenFlags::O_LARGEFILE)
 }
 

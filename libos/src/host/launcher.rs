@@ -1,10 +1,12 @@
 //! Messages to and from `graphene-run`.
 
 use super::pal;
+use crate::sync::Mutex;
 use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use once_cell::race::OnceBox;
-use pal_abi::launch::{EnclaveProblem, MAX_MESSAGE, Order, Report};
+use pal_abi::launch::{EnclaveProblem, MAX_MESSAGE, Order, Report, Use};
 use pal_abi::{Device, Handle, Transfer, TransferFlags, Uri};
 
 fn stream() -> &'static Handle {
@@ -17,7 +19,24 @@ pub fn report(report: &Report) {
     send(stream(), report);
 }
 
-/// The same on a *line*: a message stream to one of the commands.
+/// Tells a launcher that makes a survey, unless this picoprocess has done so lately.
+#[cold]
+pub fn report_use(used: Use) {
+    const MOST_REMEMBERED: usize = 1 << 16;
+    static SENT: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+    let hash = xxhash_rust::xxh3::xxh3_64(&postcard::to_allocvec(&used).unwrap_or_default());
+    let mut sent = SENT.lock();
+    if sent.len() == MOST_REMEMBERED {
+        sent.clear();
+    }
+    let is_news = sent.insert(hash);
+    drop(sent);
+    if is_news {
+        report(&Report::Used(used));
+    }
+}
+
+/// Sends on a *line*: a message stream to one of the commands.
 pub fn send(line: &Handle, message: &impl serde::Serialize) {
     if let Some(message) = postcard::to_allocvec(message).ok().filter(|message| message.len() <= MAX_MESSAGE) {
         let how = Transfer::next(TransferFlags::empty());

@@ -4,7 +4,7 @@ use super::{Info, Signal, SignalSet};
 use crate::errno::Result;
 use crate::guest::GuestPtr;
 use crate::task::{Task, first_pid};
-use crate::{coordination, cpu, host, syscall};
+use crate::{coordination, cpu, debugger, host, syscall};
 use core::sync::atomic::Ordering::SeqCst;
 use libos_protocol::{Call, State, WaitOptions, Which};
 use linux_raw_sys::general::{__WALL, SA_RESETHAND, SA_RESTART, WEXITED, WNOWAIT};
@@ -82,6 +82,10 @@ impl Task {
         let signal = info.signal();
         syscall::trace_signal(self, &info);
         let action = self.process.actions.get(signal);
+        let is_fatal = || action.is_default() && !(SignalSet::STOPS | SignalSet::IGNORED_BY_DEFAULT).contains(signal);
+        if host::config().debugger && debugger::takes(&info, is_fatal()) {
+            return true;
+        }
         if action.is_handler() {
             if action.has(SA_RESETHAND) {
                 self.process.actions.reset(signal);
@@ -95,7 +99,7 @@ impl Task {
             }
         } else if action.is_default() && SignalSet::STOPS.contains(signal) {
             self.stop(&info, continuations);
-        } else if action.is_default() && !SignalSet::IGNORED_BY_DEFAULT.contains(signal) {
+        } else if is_fatal() {
             self.process.end(State::Killed(signal.number()));
         }
         true

@@ -2,19 +2,21 @@
 
 use super::stats::{self, Entry};
 use super::table::busiest;
-use super::{REFUSED, TABLE, trace};
+use super::{CALL_NUMBERS, REFUSED, TABLE, survey, trace};
 use crate::cpu::{SYSCALL_LEN, Stop};
 use crate::errno::{Errno, Result};
-use crate::host;
+use crate::host::{self, launcher};
 use crate::task::Task;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use pal_abi::Capabilities;
+use pal_abi::launch::Report;
+use syscalls::x86_64::Sysno;
 
-/// Whether `--trace` or `--stats` is on. One flag keeps both off the fast path.
+/// Whether `--trace`, `--stats` or a survey is on. One flag keeps them all off the fast path.
 static OBSERVED: AtomicBool = AtomicBool::new(false);
 
 pub fn start_observing() {
-    OBSERVED.store(host::config().trace || host::config().stats, Relaxed);
+    OBSERVED.store(host::config().trace || host::config().stats || host::config().survey, Relaxed);
 }
 
 pub(super) fn is_observed() -> bool {
@@ -36,6 +38,11 @@ pub(super) fn handle(task: &mut Task) -> Result<usize> {
 
 #[cold]
 fn refusal(number: usize) -> Errno {
+    static REPORTED: [launcher::Once; CALL_NUMBERS] = [const { launcher::Once::new() }; CALL_NUMBERS];
+    // Every program that has glibc asks for `rseq`, and does without.
+    if let Some((call, news)) = Sysno::new(number).filter(|call| *call != Sysno::rseq).zip(REPORTED.get(number)) {
+        news.report(&Report::Unserved(call.name().into()));
+    }
     if REFUSED.iter().any(|call| *call as usize == number) { Errno::EPERM } else { Errno::ENOSYS }
 }
 
@@ -48,7 +55,8 @@ fn serve(task: &mut Task, entry: Option<Entry>) {
 #[cold]
 fn observe(task: &mut Task, entry: Option<Entry>) -> Result<usize> {
     entry.inspect(|entry| stats::count(*entry, number(task)));
-    if host::config().trace { trace::handle_traced(task) } else { handle(task) }
+    let handle = if host::config().trace { trace::handle_traced } else { handle };
+    if host::config().survey { survey::handle_surveyed(task, handle) } else { handle(task) }
 }
 
 /// A call from a rewritten site, or from the patched glibc.

@@ -8,6 +8,7 @@ mod io;
 mod ipc;
 mod net;
 mod stats;
+mod survey;
 mod table;
 mod tasks;
 mod trace;

@@ -20,13 +20,18 @@ const SETTLED: [&str; 4] = ["env", "libc", "relocate", "checkpoint"];
 
 pub fn grammar() -> [Command; 2] {
     let flag = |name: &'static str, help: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
-    let checkpoint = Command::new("checkpoint").about("Save a running sandbox to a file, and end it").args([
-        named::name_argument(),
-        file_option("output", "Where to write it; - is standard output").short('o').required(true),
-        flag("leave-running", "Let the sandbox go on afterwards"),
-        flag("warm", "Don't compress it, so that many copies can start from it quickly"),
-        file_option("key", "Encrypt it with a key from `graphene keygen data`"),
-    ]);
+    let checkpoint = Command::new("checkpoint")
+        .after_help(
+            "Examples:\n  graphene checkpoint web -o web.ckpt\n  graphene checkpoint web -o web.ckpt --leave-running",
+        )
+        .about("Save a running sandbox to a file, and end it")
+        .args([
+            named::name_argument(),
+            file_option("output", "Where to write it; - is standard output").short('o').required(true),
+            flag("leave-running", "Let the sandbox go on afterwards"),
+            flag("warm", "Don't compress it, so that many copies can start from it quickly"),
+            file_option("key", "Encrypt it with a key from `graphene keygen data`"),
+        ]);
     let launchers = options::arguments().into_iter().map(|option| match option.get_id().as_str() {
         "manifest" => option.help("Take the policy from a manifest, and not from the checkpoint"),
         "name" => option.help("Name the sandbox; by default it has its old name, if that is free"),
@@ -34,15 +39,19 @@ pub fn grammar() -> [Command; 2] {
         name if SETTLED.contains(&name) => option.hide(true),
         _ => option,
     });
-    let restore = Command::new("restore").about("Resume a sandbox from a checkpoint").args(launchers).args([
-        Arg::new("FILE")
-            .required(true)
-            .value_parser(value_parser!(OsString))
-            .help("The checkpoint; - is standard input"),
-        file_option("key", "The key that it was encrypted with"),
-        flag("accept-policy", "Allow what the checkpoint's policy asks, whoever wrote it"),
-        flag("any-cpu", "Restore on a CPU that lacks some of the old one's features"),
-    ]);
+    let restore = Command::new("restore")
+        .after_help("Examples:\n  graphene restore web.ckpt\n  graphene restore web.ckpt --manifest web.toml")
+        .about("Resume a sandbox from a checkpoint")
+        .args(launchers)
+        .args([
+            Arg::new("FILE")
+                .required(true)
+                .value_parser(value_parser!(OsString))
+                .help("The checkpoint; - is standard input"),
+            file_option("key", "The key that it was encrypted with"),
+            flag("accept-policy", "Allow what the checkpoint's policy asks, whoever wrote it"),
+            flag("any-cpu", "Restore on a CPU that lacks some of the old one's features"),
+        ]);
     [checkpoint, restore]
 }
 
@@ -58,9 +67,7 @@ pub fn save(matches: &ArgMatches) -> Result<()> {
 }
 
 pub fn restore(matches: &ArgMatches) -> Result<u8> {
-    let mut caller = Caller::capture();
-    // That is Rust's doing, and not the caller's.
-    caller.ignored_signals &= !(1 << (libc::SIGPIPE - 1));
+    let caller = Caller::capture_in_rust_main();
     let mut options = Options::of(matches)?;
     if let Some(flag) = options.given.iter().find(|flag| SETTLED.contains(&flag.as_str())) {
         fail!("--{flag} is for the start of a program, and a checkpoint has its own; leave it out");

@@ -8,11 +8,19 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 use std::ffi::OsString;
 
 pub fn grammar() -> Command {
-    Command::new("device").about("Take a device from a running sandbox, or give it back").args([
-        Arg::new("ACTION").required(true).value_parser(["withdraw", "grant"]),
-        named::name_argument(),
-        Arg::new("PATH").required(true).value_parser(value_parser!(OsString)).help("Where the guest sees the device"),
-    ])
+    Command::new("device")
+        .after_help(
+            "Examples:\n  graphene device withdraw modem /dev/ttyUSB0\n  graphene device grant modem /dev/ttyUSB0",
+        )
+        .about("Take a device from a running sandbox, or give it back")
+        .args([
+            Arg::new("ACTION").required(true).value_parser(["withdraw", "grant"]),
+            named::name_argument(),
+            Arg::new("PATH")
+                .required(true)
+                .value_parser(value_parser!(OsString))
+                .help("Where the guest sees the device"),
+        ])
 }
 
 pub fn run(matches: &ArgMatches) -> Result<()> {

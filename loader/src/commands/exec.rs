@@ -26,6 +26,7 @@ const PASSED_ON: [i32; 6] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SI
 pub fn grammar() -> Command {
     let command = Arg::new("PROGRAM").required(true).value_parser(value_parser!(OsString)).num_args(1..);
     Command::new("exec")
+        .after_help("Examples:\n  graphene exec web ps -e")
         .about("Run a further program in a sandbox")
         .args([named::name_argument(), command.trailing_var_arg(true).help("The program, and its arguments")])
 }

@@ -7,7 +7,7 @@ use crate::output::Output;
 use clap::{Arg, ArgMatches, Command};
 
 pub fn grammar() -> Command {
-    Command::new("keygen").about("Make a key that only you can read; it never overwrites a file").args([
+    Command::new("keygen").after_help("Examples:\n  graphene keygen sgx -o key.pem\n  graphene keygen data -o data.key").about("Make a key that only you can read; it never overwrites a file").args([
         Arg::new("KIND")
             .required(true)
             .value_parser(["sgx", "data", "image"])

@@ -2,14 +2,18 @@
 
 mod check;
 mod checkpoint;
+mod compat;
 mod device;
 mod doctor;
 mod exec;
+mod import;
+mod init;
 mod inspect;
 mod keygen;
 mod named;
 mod options;
 mod pack;
+mod reference;
 pub mod run;
 mod sign;
 pub mod tools;

@@ -23,8 +23,12 @@ pub fn grammar() -> [Command; 2] {
     let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print a JSON array");
     let signal = Arg::new("signal").short('s').long("signal").value_name("SIGNAL");
     [
-        Command::new("ps").about("List your running sandboxes that have a name").arg(json),
+        Command::new("ps")
+            .after_help("Examples:\n  graphene-run --name web ./server &\n  graphene ps")
+            .about("List your running sandboxes that have a name")
+            .arg(json),
         Command::new("kill")
+            .after_help("Examples:\n  graphene kill web\n  graphene kill web --signal HUP")
             .about("End a sandbox, and wait until it is gone")
             .args([name_argument(), signal.help("Only send its program a signal, such as TERM or 15")]),
     ]

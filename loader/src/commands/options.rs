@@ -70,6 +70,8 @@ pub struct Options {
     pub checkpoint: Option<PathBuf>,
     pub trace: Option<Destination>,
     pub stats: Option<Destination>,
+    /// `--gdb`, and its file of commands.
+    pub gdb: Option<Option<PathBuf>>,
     pub host: Host,
     pub rewrite: bool,
     pub libc: Option<Libc>,
@@ -111,7 +113,7 @@ pub fn arguments() -> Vec<Arg> {
     ]
 }
 
-fn grammar() -> Command {
+pub(super) fn grammar() -> Command {
     Command::new("graphene-run")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Runs an unmodified Linux program in a sandbox, on a library OS")
@@ -127,6 +129,11 @@ fn grammar() -> Command {
                 .help("Give the key of an encrypted mount or image"),
         )
         .args(super::pack::launch_arguments())
+        .arg(
+            super::file_option("gdb", "Debug the program in gdb, or run a file of gdb's commands on it")
+                .num_args(0..=1)
+                .require_equals(true),
+        )
         .arg(Arg::new("command").value_parser(value_parser!(OsString)).num_args(1..).trailing_var_arg(true).hide(true))
 }
 
@@ -146,8 +153,9 @@ impl Options {
             fail!("--manifest is given twice; if the second is the program's own option, put -- before the program");
         }
         let manifest = manifest.map(|file| paths::host(&file).map_err(|error| error.at("--manifest"))).transpose()?;
+        let gdb = matches.contains_id("gdb").then(|| super::file(&matches, "gdb")).transpose()?;
         let keys: Vec<_> = values(&matches, "key").map(|word| crate::vaults::key_flag(word)).collect::<Result<_>>()?;
-        let mut options = Self { manifest, command, keys, doubt, ..Self::of(&matches)? };
+        let mut options = Self { manifest, command, gdb, keys, doubt, ..Self::of(&matches)? };
         options.mounts.extend(super::pack::mount(&matches, &options.keys)?);
         Ok(Some(options))
     }
@@ -174,6 +182,7 @@ impl Options {
             libc: matches.get_one::<String>("libc").map(|name| Libc::named(name)),
             checkpoint: path("checkpoint")?,
             keys: Vec::new(),
+            gdb: None,
             doubt: None,
         })
     }
@@ -193,7 +202,7 @@ impl Options {
     }
 }
 
-fn values<'a>(matches: &'a ArgMatches, name: &str) -> impl Iterator<Item = &'a OsString> {
+pub(super) fn values<'a>(matches: &'a ArgMatches, name: &str) -> impl Iterator<Item = &'a OsString> {
     matches.get_many(name).into_iter().flatten()
 }
 
@@ -248,7 +257,7 @@ fn rules(matches: &ArgMatches, name: &str, parse: fn(&str) -> Result<Rule>) -> R
     values(matches, name).map(|word| parse(&show(word)).map_err(|error| error.at(format!("--{name}")))).collect()
 }
 
-fn variable(word: &OsStr) -> Result<Variable> {
+pub(super) fn variable(word: &OsStr) -> Result<Variable> {
     let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(|part| OsStr::from_bytes(part).to_owned());
     match parts.next() {
         Some(name) if !name.is_empty() => Ok((name, parts.next())),

@@ -65,6 +65,13 @@ fn run(caller: &Caller) -> Result<Ending> {
             (Policy::compile(options.take_request(manifest), caller)?, Start::Program)
         }
     };
+    match (&options.gdb, &start) {
+        (Some(commands), Start::Program) => crate::debugger::start(&words, commands.as_deref())?,
+        (Some(_), _) => {
+            fail!("--gdb can't look into an enclave; debug the program on --host linux-basic, or use --trace")
+        }
+        (None, _) => {}
+    }
     launch(options, &policy, start, caller)
 }
 
@@ -107,7 +114,9 @@ pub(super) fn launch(mut options: Options, policy: &Policy, start: Start, caller
         config: Config {
             trace: trace.is_some(),
             stats: stats.is_some(),
-            rewrite: options.rewrite,
+            // A rewritten site would move code from under the debugger's breakpoints.
+            rewrite: options.rewrite && options.gdb.is_none(),
+            debugger: options.gdb.is_some(),
             offers_checkpoint: offer.is_some(),
             ..config
         },

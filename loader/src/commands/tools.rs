@@ -1,6 +1,6 @@
 //! `graphene`: the commands around the launcher.
 
-use super::{check, checkpoint, device, doctor, exec, inspect, keygen, named, sign};
+use super::{check, checkpoint, compat, device, doctor, exec, import, init, inspect, keygen, named, reference, sign};
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::glibc;
@@ -10,34 +10,45 @@ use std::ffi::OsString;
 
 #[rustfmt::skip]
 const LATER: &[&str] = &[
-    "init", "import", "compat", "verify", "provision",
+    "verify", "provision",
 ];
 
 const EPILOGUE: &str = "\
 Examples:
-  graphene doctor           see whether this host can run a sandbox
-  graphene check app.toml   see what a manifest allows
-  graphene sign --help      see how to sign one for an enclave
+  graphene doctor                      see whether this host can run a sandbox
+  graphene init -o app.toml -- ./app   write a manifest from one run
+  graphene check app.toml              see what a manifest allows
+  graphene sign --help                 see how to sign one for an enclave
 
 To run a program, use graphene-run.";
 
-fn grammar() -> Command {
+pub(super) fn grammar() -> Command {
     let manifest = Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The manifest");
     Command::new("graphene")
         .version(env!("CARGO_PKG_VERSION"))
-        .about("Checks manifests and hosts for Graphene, a library OS")
+        .propagate_version(true)
+        .about("Writes, checks and signs manifests for Graphene, a library OS, and manages its sandboxes")
         .after_help(EPILOGUE)
         .subcommand_required(true)
+        .subcommands([init::grammar(), import::grammar(), compat::grammar()])
         .subcommand(
-            Command::new("check").about("Validate a manifest, and print its policy in plain words").arg(manifest),
+            Command::new("check")
+                .after_help("Examples:\n  graphene check app.toml")
+                .about("Validate a manifest, and print its policy in plain words")
+                .arg(manifest),
         )
-        .subcommand(Command::new("doctor").about("Say what this host offers, and what to do about what it lacks"))
+        .subcommand(
+            Command::new("doctor")
+                .after_help("Examples:\n  graphene doctor")
+                .about("Say what this host offers, and what to do about what it lacks"),
+        )
         .subcommands([keygen::grammar(), sign::grammar(), inspect::grammar()])
         .subcommands(named::grammar())
         .subcommand(exec::grammar())
         .subcommands(checkpoint::grammar())
         .subcommand(
             Command::new("libc")
+                .after_help("Examples:\n  graphene libc build\n  graphene-run --libc patched ls")
                 .about("Manage the patched glibc of --libc patched")
                 .subcommand_required(true)
                 .subcommand(
@@ -47,6 +58,7 @@ fn grammar() -> Command {
         .subcommand(device::grammar())
         .subcommands(super::vault::grammar())
         .subcommand(super::pack::grammar())
+        .subcommands(reference::grammar())
 }
 
 /// Runs the command, and gives its exit status.
@@ -63,6 +75,12 @@ fn run() -> Result<u8> {
         Some(("decrypt", matches)) => super::vault::decrypt(matches)?,
         Some(("rekey", matches)) => super::vault::rekey(matches)?,
         Some(("pack", matches)) => super::pack::run(matches)?,
+        Some(("init", matches)) => return init::run(matches),
+        Some(("import", matches)) => import::run(matches)?,
+        Some(("compat", matches)) => compat::run(matches)?,
+        Some(("completions", matches)) => reference::completions(matches)?,
+        Some(("manual", matches)) => reference::manual(matches)?,
+        Some(("schema", _)) => reference::schema()?,
         Some(("doctor", _)) => doctor::run()?,
         Some(("device", matches)) => device::run(matches)?,
         Some(("keygen", matches)) => keygen::run(matches)?,

@@ -18,22 +18,29 @@ pub fn grammar() -> [Command; 3] {
         |name: &'static str, help| Arg::new(name).required(true).value_parser(value_parser!(OsString)).help(help);
     [
         Command::new("encrypt")
+            .after_help("Examples:\n  graphene encrypt --key data.key plain vault")
             .about("Make a vault for an encrypted mount of a folder's files, and print its root")
             .args([
                 key("key", "A key from `graphene keygen data`"),
                 folder("PLAIN_DIR", "The files"),
                 folder("VAULT_DIR", "An empty or new folder"),
             ]),
-        Command::new("decrypt").about("Copy a vault's files out").args([
-            key("key", "The vault's key"),
-            folder("VAULT_DIR", "The vault"),
-            folder("PLAIN_DIR", "An empty or new folder"),
-        ]),
-        Command::new("rekey").about("Encrypt all of a vault anew with another key, and print its root").args([
-            key("key", "The vault's key"),
-            key("new-key", "The key that it is to have"),
-            folder("VAULT_DIR", "The vault"),
-        ]),
+        Command::new("decrypt")
+            .after_help("Examples:\n  graphene decrypt --key data.key vault plain")
+            .about("Copy a vault's files out")
+            .args([
+                key("key", "The vault's key"),
+                folder("VAULT_DIR", "The vault"),
+                folder("PLAIN_DIR", "An empty or new folder"),
+            ]),
+        Command::new("rekey")
+            .after_help("Examples:\n  graphene rekey --key old.key --new-key new.key vault")
+            .about("Encrypt all of a vault anew with another key, and print its root")
+            .args([
+                key("key", "The vault's key"),
+                key("new-key", "The key that it is to have"),
+                folder("VAULT_DIR", "The vault"),
+            ]),
     ]
 }
 

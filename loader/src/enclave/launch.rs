@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 /// The flags that give the enclave no more than it was signed with. Any other is refused.
 const HARMLESS_FLAGS: &[&str] = &["manifest", "host", "name", "relocate", "env", "limit", "audit", "stats"];
-const DEBUG_FLAGS: &[&str] = &["trace", "entry"];
+const DEBUG_FLAGS: &[&str] = &["trace", "entry", "gdb"];
 
 /// A signed manifest that is about to run.
 pub struct Launch {

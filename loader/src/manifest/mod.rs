@@ -1,9 +1,10 @@
 //! The manifest: a TOML file that says what to run and what it may see. docs/manifest.md is its reference.
 
+pub mod draft;
 mod image;
-mod reader;
+pub mod reader;
 mod sgx;
-mod source;
+pub mod source;
 #[cfg(test)]
 mod tests;
 mod vault;
@@ -52,6 +53,9 @@ const NET: Schema = Schema { name: "[net]", keys: &["listen", "connect", "deny"]
 const LIMITS: Schema = Schema { name: "[limits]", keys: &Limit::KEYS };
 const SCHEMAS: &[&Schema] = &[&TOP, &APP, &FS, &MOUNT, &NET, &LIMITS, &sgx::SCHEMA];
 
+/// For editors. A test keeps its keys in step with those above.
+pub const JSON_SCHEMA: &str = include_str!("../../manifest.schema.json");
+
 /// A manifest whose values are well formed. Whether its host paths exist is the policy's concern.
 #[derive(Debug)]
 pub struct Manifest {
@@ -67,7 +71,7 @@ pub struct Manifest {
 }
 
 /// The `[app]` table.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct App {
     pub program: Option<PathBuf>,
     pub args: Vec<String>,

@@ -9,6 +9,9 @@ use std::path::PathBuf;
 use toml::Spanned;
 use toml::de::DeValue;
 
+const BOOLEAN: &str = "true or false";
+const NUMBER: &str = "a whole number";
+
 /// The keys that a table may have.
 pub struct Schema {
     pub name: &'static str,
@@ -44,15 +47,19 @@ impl<'a> Value<'a> {
         let each = if self.is_item { "each item of " } else { "" };
         let found = self.value.get_ref().type_str();
         let article = if found.starts_with(['a', 'i']) { "an" } else { "a" };
-        self.error(format!("{each}`{}` must be {wanted}, not {article} {found}", excerpt(self.key)))
+        let is_quoted = |text: &str| text.parse::<i64>().is_ok() || text.parse::<bool>().is_ok();
+        let is_scalar = wanted == NUMBER || wanted == BOOLEAN;
+        let fix =
+            if is_scalar && self.value.get_ref().as_str().is_some_and(is_quoted) { "; remove the quotes" } else { "" };
+        self.error(format!("{each}`{}` must be {wanted}, not {article} {found}{fix}", excerpt(self.key)))
     }
 
     pub fn boolean(self) -> Result<bool> {
-        self.value.get_ref().as_bool().ok_or_else(|| self.mistyped("true or false"))
+        self.value.get_ref().as_bool().ok_or_else(|| self.mistyped(BOOLEAN))
     }
 
     pub fn integer(self) -> Result<i64> {
-        let integer = self.value.get_ref().as_integer().ok_or_else(|| self.mistyped("a whole number"))?;
+        let integer = self.value.get_ref().as_integer().ok_or_else(|| self.mistyped(NUMBER))?;
         i64::from_str_radix(integer.as_str(), integer.radix())
             .map_err(|_| self.error(format!("`{}` is too large a number", self.key)))
     }
@@ -96,6 +103,15 @@ impl<'a> Value<'a> {
         Ok(())
     }
 
+    pub fn is_table(self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    pub fn items(self) -> Result<impl ExactSizeIterator<Item = Self>> {
+        let items = self.value.get_ref().as_array().ok_or_else(|| self.mistyped("an array, [...]"))?;
+        Ok(items.iter().map(move |value| Self { is_item: true, value, ..self }))
+    }
+
     /// The entries of a table that may have any keys.
     pub fn entries(self) -> Result<impl ExactSizeIterator<Item = Self>> {
         let table = self.value.get_ref().as_table().ok_or_else(|| self.mistyped("a table, { key = value }"))?;
@@ -119,9 +135,9 @@ impl<'a> Table<'a> {
     /// The items of an array, which is empty if it is missing.
     pub fn list<T>(&self, key: &str, limit: usize, convert: impl Fn(Value<'a>) -> Result<T>) -> Result<Vec<T>> {
         let items = self.read(key, |list| {
-            let items = list.value.get_ref().as_array().ok_or_else(|| list.mistyped("an array, [...]"))?;
+            let items = list.items()?;
             list.check_count(items.len(), limit)?;
-            items.iter().map(|value| convert(Value { is_item: true, value, ..list })).collect()
+            items.map(&convert).collect()
         })?;
         Ok(items.unwrap_or_default())
     }

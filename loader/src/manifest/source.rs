@@ -59,6 +59,10 @@ impl Source {
         }
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn parse(&self) -> Result<Spanned<DeValue<'_>>> {
         match DeTable::parse(&self.text) {
             Ok(table) => Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner()))),

@@ -70,6 +70,8 @@ fn each_mistake_is_named_with_its_line() {
         (app(&format!("args = [{}]", "'',".repeat(MAX_STRINGS + 1))), "the limit is 65536"),
         (app("env = { 'A=B' = 'x' }"), "can't name a variable"),
         (app("pass_env = ['']"), "can't name a variable"),
+        (app("uid = '1000'"), "not a string; remove the quotes"),
+        ("[fs]\nsystem = 'false'".into(), "remove the quotes"),
         (app("uid = -1"), "between 0 and 4294967294"),
         (app("gid = 4294967295"), "between 0 and 4294967294"),
         (app("uid = 99999999999999999999"), "too large"),
@@ -96,4 +98,25 @@ fn other_encodings_are_named() {
     for bytes in [&b"\xff\xfe[\0a\0"[..], b"[\0a\0", b"# caf\xe9"] {
         assert!(parse(bytes).unwrap_err().0.contains("save the manifest as UTF-8"));
     }
+}
+
+#[test]
+fn the_json_schema_has_the_parsers_keys() {
+    fn tables(schema: &serde_json::Value, found: &mut Vec<Vec<String>>) {
+        if let Some(keys) = schema["properties"].as_object() {
+            assert_eq!(schema["additionalProperties"], false);
+            assert!(keys.values().all(|key| key["description"].is_string()), "{keys:?}");
+            found.push(keys.keys().cloned().collect());
+        }
+        schema.as_object().into_iter().flatten().for_each(|(_, inner)| tables(inner, found));
+    }
+    let mut found = Vec::new();
+    tables(&serde_json::from_str(JSON_SCHEMA).unwrap(), &mut found);
+    let sorted = |mut tables: Vec<Vec<String>>| {
+        tables.iter_mut().for_each(|keys| keys.sort());
+        tables.sort();
+        tables
+    };
+    let parsed = SCHEMAS.iter().map(|schema| schema.keys.iter().map(|key| key.to_string()).collect()).collect();
+    assert_eq!(sorted(found), sorted(parsed), "update loader/manifest.schema.json");
 }

@@ -157,6 +157,9 @@ pub fn check_source(path: &Path) -> Result<PathBuf> {
         std::io::ErrorKind::NotFound if path.exists() => {
             Error(format!("{name} is a pipe or the like, with no path to mount; use standard input, or a file"))
         }
+        std::io::ErrorKind::NotFound if name.contains(['$', '*']) => {
+            Error(format!("{name} doesn't exist on the host; only `~` is expanded, so write the path out"))
+        }
         std::io::ErrorKind::NotFound => {
             Error(format!("{name} doesn't exist on the host; create it, or correct the path"))
         }

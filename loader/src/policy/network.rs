@@ -2,8 +2,9 @@
 
 use crate::error::{Error, Result};
 use crate::text::excerpt;
-use linux_sandbox::{Hosts, Rule, Rules};
+use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
 use pal_abi::launch::Interface;
+use pal_abi::{Address, Protocol};
 
 /// The most rules of one kind that a manifest may list.
 pub const MAX_RULES: usize = 1024;
@@ -24,6 +25,13 @@ pub fn address_rule(text: &str) -> Result<Rule> {
 /// Reads a `connect` rule.
 pub fn connect_rule(text: &str) -> Result<Rule> {
     text.parse().map_err(|problem: String| bad_rule(text, &problem))
+}
+
+/// The narrowest rule for an address.
+pub fn narrowest_rule(protocol: Protocol, address: Address) -> Rule {
+    let (ip, port) = (address.ip(), address.port);
+    let hosts = Hosts::Range(ip, if ip.is_ipv4() { 32 } else { 128 });
+    Rule { protocol: Some(protocol), hosts, ports: if port == 0 { ANY_PORT } else { port..=port } }
 }
 
 fn bad_rule(text: &str, problem: &str) -> Error {
@@ -50,7 +58,6 @@ pub fn interfaces(rules: &Rules) -> Vec<Interface> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use pal_abi::{Address, Protocol};
     use std::net::{Ipv4Addr, SocketAddr};
 
     fn rules(listen: &str, connect: &str, deny: &str) -> Rules {

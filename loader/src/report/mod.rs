@@ -14,7 +14,7 @@ pub use warnings::warnings;
 
 use crate::error::OWN_ERROR;
 use crate::policy::Policy;
-use crate::text::say;
+use crate::text::{excerpt, say};
 use denials::Denials;
 use linux_sandbox::Ending;
 use network::{Refusal, Refusals};
@@ -26,6 +26,7 @@ use std::path::Path;
 
 /// The most characters of a guest's own words that are shown.
 const MAX_TEXT: usize = 1000;
+const MAX_UNSERVED: usize = 4;
 
 /// What a sandbox has reported so far.
 #[derive(Default)]
@@ -40,6 +41,8 @@ pub struct Reports {
     has_private_server: bool,
     was_refused_sharing: bool,
     last_denied_ioctl: Option<(Vec<u8>, u32)>,
+    /// The last system calls that the libOS lacked, oldest first.
+    unserved: Vec<String>,
     trace_failure: Option<String>,
     limits_reached: BTreeSet<Limit>,
     stats: Totals,
@@ -72,14 +75,23 @@ impl Reports {
             Report::Panicked(message) => _ = self.first_panic.get_or_insert(message),
             Report::EnclaveProblem(problem) => self.enclave.record(problem).iter().for_each(|line| say(line)),
             Report::RestoreFailed(why) => _ = self.restore_failure.get_or_insert(why),
+            Report::Unserved(call) => {
+                self.unserved.retain(|earlier| *earlier != call);
+                self.unserved.drain(..self.unserved.len().saturating_sub(MAX_UNSERVED - 1));
+                self.unserved.push(call);
+            }
             // These have been acted on.
-            Report::Stopped(_) | Report::Killed(_) | Report::Vault(..) | Report::Warm => {}
+            Report::Stopped(_) | Report::Killed(_) | Report::Vault(..) | Report::Warm | Report::Used(_) => {}
         }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.start_failure.is_none()
     }
 
     /// The counts, if the program ran.
     pub fn stats(&self) -> Option<serde_json::Value> {
-        self.start_failure.is_none().then(|| self.stats.to_json())
+        self.has_started().then(|| self.stats.to_json())
     }
 
     /// How the launcher should end, and what it should say first. `doubt` is said if the program never ran.
@@ -117,7 +129,14 @@ impl Reports {
     }
 
     fn hints(&self, policy: &Policy) -> Vec<String> {
-        let mut lines = self.denials.explain(policy);
+        let unserved = |call: &String| {
+            format!(
+                "unsupported: the system call {}, which the program may have needed; see `graphene compat`",
+                excerpt(call)
+            )
+        };
+        let mut lines: Vec<_> = self.unserved.iter().map(unserved).collect();
+        lines.extend(self.denials.explain(policy));
         lines.extend(self.refusals.explain(&policy.network));
         lines
             .extend(self.last_denied_ioctl.iter().filter_map(|(path, request)| denials::ioctl(path, *request, policy)));

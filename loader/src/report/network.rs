@@ -1,7 +1,8 @@
 //! Remembers the last addresses that were refused, and says which flag allows each.
 
+use crate::policy::network::narrowest_rule;
 use crate::text::quote;
-use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules, is_host_name};
+use linux_sandbox::{Rules, is_host_name};
 use pal_abi::{Address, Protocol};
 use std::collections::VecDeque;
 
@@ -50,15 +51,8 @@ impl Refusals {
     }
 }
 
-/// The narrowest rule for an address.
-fn rule(protocol: Protocol, address: Address) -> Rule {
-    let (ip, port) = (address.ip(), address.port);
-    let hosts = Hosts::Range(ip, if ip.is_ipv4() { 32 } else { 128 });
-    Rule { protocol: Some(protocol), hosts, ports: if port == 0 { ANY_PORT } else { port..=port } }
-}
-
 fn flag(name: &str, protocol: Protocol, address: Address) -> String {
-    format!("--{name} {}", quote(rule(protocol, address).to_string()))
+    format!("--{name} {}", quote(narrowest_rule(protocol, address).to_string()))
 }
 
 fn explain(refusal: &Refusal, rules: &Rules) -> Option<String> {

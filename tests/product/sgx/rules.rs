@@ -12,7 +12,7 @@ fn nothing_widens_a_signed_manifest() {
     {
         simulate(&scratch).args(words.split(' ')).run().refuses(125, "signed manifest");
     }
-    for words in ["--trace", "--entry trap"] {
+    for words in ["--trace", "--entry trap", "--gdb"] {
         simulate(&scratch).args(words.split(' ')).run().refuses(125, "`debug = true`");
     }
 }

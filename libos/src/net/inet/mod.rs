@@ -23,7 +23,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use linux_raw_sys::general::CAP_NET_BIND_SERVICE;
 use linux_raw_sys::net::*;
-use pal_abi::launch::Report;
+use pal_abi::launch::{Report, Use};
 use pal_abi::{
     Address, Change, Family, Handle, NAME_SERVER, PRIVATE_ADDRESS, Protocol, Query, Readiness, Sink, TcpState,
     TcpStatus, Uri,
@@ -119,7 +119,13 @@ impl InetSocket {
                 launcher::report(&Report::ConnectDenied(self.protocol, to.as_destination()));
                 Err(Errno::EACCES)
             }
-            outcome => outcome,
+            outcome => {
+                if host::config().survey {
+                    let from = if self.protocol == Protocol::Udp { self.own().map_or(0, |own| own.port) } else { 0 };
+                    launcher::report_use(Use::Reach(self.protocol, to.as_destination(), from));
+                }
+                outcome
+            }
         }
     }
 
@@ -139,6 +145,14 @@ impl InetSocket {
             }
             Ok(PRIVATE_ADDRESS) if serves => launcher::report(&Report::PrivateServer(self.protocol, address()?)),
             _ => {}
+        }
+        if host::config().survey && outcome.is_ok() {
+            if matches!(change, Change::Bind(at) if at.port != 0) {
+                launcher::report_use(Use::Bind(self.protocol, address()?));
+            }
+            if serves || self.protocol == Protocol::Udp {
+                launcher::report_use(Use::Serve(self.protocol, self.own()?));
+            }
         }
         outcome.map(drop)
     }

@@ -47,11 +47,14 @@ const KINDS: &[Kind] = &[
 ];
 
 pub fn grammar() -> Command {
-    Command::new("inspect").about("Verify and describe a signed manifest, a checkpoint, an image or a vault").args([
-        Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The file"),
-        super::file_option("key", "The key of a vault, or of an encrypted checkpoint or image"),
-        Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON"),
-    ])
+    Command::new("inspect")
+        .after_help("Examples:\n  graphene inspect app.signed\n  graphene inspect web.ckpt --json")
+        .about("Verify and describe a signed manifest, a checkpoint, an image or a vault")
+        .args([
+            Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The file"),
+            super::file_option("key", "The key of a vault, or of an encrypted checkpoint or image"),
+            Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON"),
+        ])
 }
 
 pub fn run(matches: &ArgMatches) -> Result<()> {

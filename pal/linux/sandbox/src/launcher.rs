@@ -188,7 +188,7 @@ impl Sandbox {
                     channel::send(&monitor.news, [b"hidden"], NO_FDS).to("answer the reference monitor")?;
                 }
                 (Some((News::Started, Some(first_process))), _) => {
-                    let resolver = Resolver::new(plan.network.clone(), resolver);
+                    let resolver = Resolver::new(plan.network.clone(), plan.config.survey, resolver);
                     let deputies = Deputies::new(petitions).to("prepare for splits")?;
                     let remote = Arc::new(Remote { stream, first_process, turn: Default::default() });
                     return Ok(Some(Self { monitor, remote, resolver, deputies, witness }));
@@ -265,7 +265,7 @@ impl Sandbox {
             }
         }
         deputies.dismiss(on_report);
-        resolver.refused().into_iter().map(Report::LookupDenied).for_each(on_report);
+        resolver.reports().into_iter().for_each(on_report);
         monitor.ending(reports.fatal_signal)
     }
 }

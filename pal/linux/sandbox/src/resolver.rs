@@ -6,6 +6,7 @@
 use crate::helper::{self, Helper};
 use crate::{Rules, channel};
 use pal_abi::Protocol;
+use pal_abi::launch::{Report, Use};
 use serde::{Deserialize, Serialize};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
@@ -24,7 +25,8 @@ const MAX_ANSWERS: usize = 8;
 const MAX_QUERY: usize = 1232;
 /// How many lookups can wait for the host at once.
 const WORKERS: usize = 4;
-const MAX_REFUSED: usize = 32;
+/// The launcher reads them at the end, so they must fit its socket.
+const MAX_REPORTS: usize = 64;
 
 /// Each comes with a descriptor.
 #[derive(Serialize, Deserialize)]
@@ -40,13 +42,15 @@ pub type Update = (String, Vec<IpAddr>);
 
 pub struct Resolver {
     rules: Rules,
+    /// Whether the launcher wants to hear of the names that were found too.
+    survey: bool,
     pub monitor: OwnedFd,
     process: OnceCell<Helper>,
 }
 
 impl Resolver {
-    pub fn new(rules: Rules, monitor: OwnedFd) -> Self {
-        Self { rules, monitor, process: OnceCell::new() }
+    pub fn new(rules: Rules, survey: bool, monitor: OwnedFd) -> Self {
+        Self { rules, survey, monitor, process: OnceCell::new() }
     }
 
     /// Takes the monitor's jobs from now on. Without a process or threads, lookups time out.
@@ -54,30 +58,29 @@ impl Resolver {
         let process = Helper::start(&[self.monitor.as_raw_fd()], |launcher| {
             helper::die_on_hang_up(&launcher);
             if let Ok(monitor) = self.monitor.try_clone() {
-                Arc::new(Server { rules: self.rules.clone(), monitor, launcher, refused: Mutex::default() })
-                    .take_jobs();
+                let (rules, survey) = (self.rules.clone(), self.survey);
+                Arc::new(Server { rules, survey, monitor, launcher, told: Mutex::default() }).take_jobs();
             }
         });
         let _ = process.map(|process| self.process.set(process));
     }
 
-    /// The first names that the guest asked for in vain.
-    pub fn refused(&self) -> Vec<String> {
-        let next = || {
-            let name =
-                String::from_utf8(channel::receive(&self.process.get()?.line, &mut [0; 256], false).ok()?.bytes.into());
-            name.ok().filter(|name| !name.is_empty())
-        };
+    /// The first names that the guest asked for in vain, or in a survey with success.
+    pub fn reports(&self) -> Vec<Report> {
+        let mut buffer = [0; 256 + 32 * MAX_ADDRESSES];
+        let next =
+            || postcard::from_bytes(channel::receive(&self.process.get()?.line, &mut buffer, false).ok()?.bytes).ok();
         std::iter::from_fn(next).collect()
     }
 }
 
 struct Server {
     rules: Rules,
+    survey: bool,
     monitor: OwnedFd,
-    /// Is told each name in `refused`.
+    /// Is sent each report in `told`.
     launcher: OwnedFd,
-    refused: Mutex<Vec<String>>,
+    told: Mutex<Vec<Report>>,
 }
 
 impl Server {
@@ -140,23 +143,31 @@ impl Server {
             return Ok(name);
         }
         crate::audit::record("look up", &name, "no rule");
-        if let Ok(mut refused) = self.refused.lock()
-            && refused.len() < MAX_REFUSED
-            && !refused.contains(&name)
-        {
-            let _ = channel::send(&self.launcher, [name.as_bytes()], channel::NO_FDS);
-            refused.push(name);
-        }
+        self.tell(Report::LookupDenied(name));
         Err(RCODE::NameError)
+    }
+
+    fn tell(&self, report: Report) {
+        if let Ok(mut told) = self.told.lock()
+            && told.len() < MAX_REPORTS
+            && !told.contains(&report)
+            && let Ok(message) = postcard::to_allocvec(&report)
+        {
+            let _ = channel::send(&self.launcher, [&message], channel::NO_FDS);
+            told.push(report);
+        }
     }
 
     fn look_up(&self, name: &str) -> Result<Vec<IpAddr>, RCODE> {
         let outcome = match (name, 0).to_socket_addrs() {
-            Ok(found) => Ok(found.map(|address| address.ip()).take(MAX_ADDRESSES).collect()),
+            Ok(found) => Ok(found.map(|address| address.ip()).take(MAX_ADDRESSES).collect::<Vec<_>>()),
             // Only the text tells EAI_AGAIN from a name that doesn't exist.
             Err(error) if error.to_string().contains("Temporary") => return Err(RCODE::ServerFailure),
             Err(_) => Err(RCODE::NameError),
         };
+        if let (true, Ok(found)) = (self.survey, &outcome) {
+            self.tell(Report::Used(Use::Name(name.into(), found.clone())));
+        }
         if self.rules.has_name(name) {
             let update: Update = (name.to_owned(), outcome.clone().unwrap_or_default());
             let update = postcard::to_allocvec(&update).map_err(|_| RCODE::ServerFailure)?;

@@ -1,0 +1,199 @@
+//! Gramine mounts host directories, and then lists the files in them that are trusted or allowed. Ours do both.
+
+use super::Importer;
+use super::keys::field;
+use crate::error::Result;
+use crate::manifest::draft::{self, Item};
+use crate::manifest::reader::Value;
+use crate::policy::{Origin, Policy, Request};
+use crate::text::show;
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+pub struct Files {
+    pub mounts: Vec<Item>,
+    /// Where the guest had Gramine's C library.
+    pub libc_paths: Vec<PathBuf>,
+}
+
+enum Mount<'a> {
+    Host { host: PathBuf, is_allowed: bool },
+    Tmpfs,
+    Encrypted { host: PathBuf, key: &'a str },
+}
+
+/// `path` with no `.`, `..` or spare slash. Gramine too reads paths as text.
+pub fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, component| {
+        match component {
+            Component::ParentDir => _ = tidy.pop(),
+            other => tidy.push(other),
+        }
+        tidy
+    })
+}
+
+fn is_gramines(host: &Path) -> bool {
+    host.ancestors().any(|above| above.ends_with("gramine/runtime"))
+}
+
+impl<'a> Importer<'a> {
+    fn host_path(&self, uri: &str) -> Option<PathBuf> {
+        Some(tidy(&self.folder.join(uri.strip_prefix("file:")?)))
+    }
+
+    /// The host's files in `sgx.trusted_files` or `sgx.allowed_files`.
+    fn listed(&mut self, key: &str) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for item in self.keys.items(key)? {
+            let uri = if item.is_table() { field(item, "uri")?.unwrap_or_default() } else { item.string()? };
+            match self.host_path(uri) {
+                Some(path) => paths.extend((!is_gramines(&path)).then_some(path)),
+                None if uri == "dev:tty" => {}
+                None => {
+                    self.notes.push(format!("{key}: {uri} is no file; a device needs a mount with type = \"device\""))
+                }
+            }
+        }
+        Ok(paths)
+    }
+
+    fn mount(&mut self, table: Value<'a>, guest: &Path) -> Result<Option<Mount<'a>>> {
+        let (kind, uri) = (field(table, "type")?.unwrap_or("chroot"), field(table, "uri")?.unwrap_or_default());
+        let name = show(guest);
+        let problem = match (kind, self.host_path(uri)) {
+            ("untrusted_shm", _) => "memory can't be shared with the host; /dev/shm is the sandbox's own".into(),
+            _ if ["/proc", "/sys"].iter().any(|own| guest.starts_with(own)) || guest == Path::new("/dev") => {
+                "Graphene provides its own".into()
+            }
+            ("tmpfs", _) => return Ok(Some(Mount::Tmpfs)),
+            ("chroot", Some(host)) => return Ok(Some(Mount::Host { host, is_allowed: false })),
+            ("encrypted", Some(host)) => {
+                let key = field(table, "key_name")?.unwrap_or("default");
+                self.notes.push(format!(
+                    "the files in {name}: the format differs; make a vault of the plain ones with `graphene encrypt`"
+                ));
+                return Ok(Some(Mount::Encrypted { host, key: key.strip_prefix("_sgx_").unwrap_or(key) }));
+            }
+            ("chroot", None) => format!("`{uri}` is no file; a device needs a mount with type = \"device\""),
+            _ => format!("Graphene has no type `{kind}` with the URI `{uri}`"),
+        };
+        self.notes.push(format!("the mount at {name}: {problem}"));
+        Ok(None)
+    }
+
+    pub(super) fn mounts(&mut self) -> Result<Files> {
+        let (trusted, allowed) = (self.listed("sgx.trusted_files")?, self.listed("sgx.allowed_files")?);
+        let root = match self.keys.take("fs.root") {
+            Some(table) => self.mount(table, "/".as_ref())?,
+            None => Some(Mount::Host { host: self.folder.clone(), is_allowed: false }),
+        };
+        let (mut mounts, mut libc_paths) = (BTreeMap::new(), Vec::new());
+        for table in self.keys.items("fs.mounts")? {
+            let guest = field(table, "path")?.ok_or_else(|| table.error("this mount has no `path`"))?;
+            let guest = tidy(&Path::new("/").join(guest));
+            match self.mount(table, &guest)? {
+                Some(Mount::Host { host, .. }) if is_gramines(&host) => libc_paths.push(guest),
+                Some(mount) => _ = mounts.insert(guest, mount),
+                None => {}
+            }
+        }
+
+        // Of the root, only what is listed is shown: mounted whole, it would hide the system directories.
+        let root = match mounts.remove(Path::new("/")).or(root) {
+            Some(Mount::Host { host, .. }) => Some((PathBuf::from("/"), host)),
+            Some(Mount::Encrypted { .. }) => {
+                self.notes.push(
+                    "fs.root: an encrypted root would hide the system; mount the vault at a path of its own".into(),
+                );
+                None
+            }
+            _ => None,
+        };
+        let views = mounts.iter().filter_map(|(guest, mount)| match mount {
+            Mount::Host { host, .. } => Some((guest.clone(), host.clone())),
+            _ => None,
+        });
+        let views: Vec<_> = views.chain(root.clone()).collect();
+        let is_listless = trusted.is_empty() && allowed.is_empty();
+        if is_listless {
+            self.notes.push(
+                "write access: no file is listed as allowed, so every mount is read-only; add access = \"rw\"".into(),
+            );
+        }
+        let whole = root
+            .iter()
+            .map(|(_, host)| host)
+            .filter(|host| is_listless || trusted.iter().chain(&allowed).any(|file| file == *host));
+        let entries =
+            whole.filter(|host| host.parent().is_some()).filter_map(|host| host.read_dir().ok()).flatten().flatten();
+        let entries: Vec<_> =
+            entries.map(|entry| entry.path()).filter(|path| !path.to_string_lossy().contains("/.")).collect();
+        let is_allowed = |host: &Path| allowed.iter().any(|file| host.starts_with(file));
+        for host in trusted.iter().chain(&allowed).chain(&entries) {
+            let seen = views
+                .iter()
+                .filter_map(|(guest, above)| Some((guest, tidy(&guest.join(host.strip_prefix(above).ok()?)))));
+            let mut seen: Vec<_> = seen.filter(|(_, guest)| guest.parent().is_some()).collect();
+            // A mount shows its trusted files already.
+            seen.retain(|(view, _)| view.parent().is_none() || is_allowed(host));
+            for (_, guest) in seen {
+                mounts.entry(guest).or_insert(Mount::Host { host: host.clone(), is_allowed: false });
+            }
+        }
+        for mount in mounts.values_mut() {
+            if let Mount::Host { host, is_allowed: flag } = mount {
+                *flag = is_allowed(host) && !trusted.contains(host);
+            }
+        }
+        Ok(Files { mounts: self.spell(&mounts)?, libc_paths })
+    }
+
+    /// Leaves out what the defaults or a mount above give already.
+    fn spell(&mut self, mounts: &BTreeMap<PathBuf, Mount>) -> Result<Vec<Item>> {
+        let usual = Policy::compile(Request::default(), &Default::default())?.tree;
+        let mut items = Vec::new();
+        for (guest, mount) in mounts {
+            let above =
+                guest.ancestors().skip(1).find_map(|above| Some((guest.strip_prefix(above).ok()?, mounts.get(above)?)));
+            let resolved = usual.resolve(guest)?;
+            let is_in_system = usual.covering(&resolved).is_some_and(|(_, node)| node.origin == Origin::System);
+            let (host, rest) = match mount {
+                Mount::Tmpfs if usual.get(guest).is_some_and(|node| node.is_private()) => continue,
+                Mount::Tmpfs => (None, vec![("type", Some("tmpfs"))]),
+                Mount::Encrypted { host, key } => {
+                    (Some(host), vec![("access", Some("rw")), ("type", Some("encrypted")), ("key", Some(*key))])
+                }
+                Mount::Host { host, is_allowed } => {
+                    let is_implied = matches!(above, Some((rest, Mount::Host { host: upper, is_allowed: same })) if same == is_allowed && upper.join(rest) == *host);
+                    // Examples allow files in /etc since they differ between hosts, and not to write them.
+                    let is_system =
+                        is_in_system && usual.resolve(host)? == resolved && (!is_allowed || host.starts_with("/etc"));
+                    if is_implied || is_system {
+                        continue;
+                    }
+                    (
+                        Some(host),
+                        vec![("access", is_allowed.then_some("rw")), ("trusted", is_allowed.then_some("false"))],
+                    )
+                }
+            };
+            let lack = if host.is_some_and(|host| !host.exists()) {
+                "not there yet: create it, or remove this line"
+            } else {
+                ""
+            };
+            let host = host.map(|host| match host.strip_prefix(self.output_folder) {
+                Ok(rest) if rest.as_os_str().is_empty() || rest.starts_with("~") => Path::new(".").join(rest),
+                Ok(rest) => rest.into(),
+                Err(_) => host.clone(),
+            });
+            let (guest, host) = (guest.to_string_lossy(), host.as_ref().map(|host| host.to_string_lossy()));
+            items.push((
+                draft::mount(&[&[("path", Some(&*guest)), ("host", host.as_deref())], &rest[..]].concat()),
+                lack.into(),
+            ));
+        }
+        Ok(items)
+    }
+}
