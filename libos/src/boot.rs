@@ -4,7 +4,7 @@ use crate::coordination::{self, Member, Membership};
 use crate::errno::{Errno, Result};
 use crate::fs::{self, FsContext};
 use crate::signal::{Actions, SignalSet};
-use crate::snapshot::{Saver, stream};
+use crate::snapshot::{Restorer, Saver, stream};
 use crate::task::{self, Credentials, FIRST_PID, Limit, Limits, Pid, Process, Task, Thread, world};
 use crate::{checkpoint, cpu, exec, host, io, syscall, vaults};
 use alloc::boxed::Box;
@@ -36,6 +36,7 @@ impl Role {
         snapshot.put(&self)?;
         if matches!(self, Self::Child | Self::Program | Self::Visitor) {
             vaults::save(&mut snapshot)?;
+            fs::dev_attestation::save(&mut snapshot)?;
         }
         Ok(snapshot)
     }
@@ -75,10 +76,15 @@ fn take_role(creator: Handle) -> Result<Task> {
             coordination::leader::serve(input).and(Err(Errno::EIO))
         }
         Role::Worker => crate::split::restore_worker(input, &creator),
-        Role::Visitor => vaults::restore(&mut input).and_then(|()| exec::visit::arrive(input)),
+        Role::Visitor => inherit(&mut input).and_then(|()| exec::visit::arrive(input)),
         Role::Resumed => checkpoint::arrive(input),
-        role => vaults::restore(&mut input).and_then(|()| task::restore_task(role, input, creator)),
+        role => inherit(&mut input).and_then(|()| task::restore_task(role, input, creator)),
     }
+}
+
+/// Takes what [`Role::begin`] adds for a picoprocess that runs a guest.
+fn inherit(input: &mut Restorer) -> Result<()> {
+    vaults::restore(input).and_then(|()| fs::dev_attestation::restore(input))
 }
 
 /// A process as the config describes it, with no program and no descriptors yet.

@@ -63,6 +63,22 @@ impl Kind {
     }
 }
 
+/// A key, a signature or the like. A pipe will do, so that a key needn't be on a disk.
+pub fn read_small(path: &Path, what: &str) -> Result<Zeroizing<Vec<u8>>> {
+    read_at_most(path, what, 64 << 10)
+}
+
+pub fn read_at_most(path: &Path, what: &str, limit: usize) -> Result<Zeroizing<Vec<u8>>> {
+    let mut bytes = Zeroizing::new(Vec::with_capacity(limit + 1));
+    match File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)) {
+        Ok(len) if len <= limit => Ok(bytes),
+        Ok(_) => {
+            fail!("{} is far too large to be a {what}, at over {} KiB; name the right file", show(path), limit >> 10)
+        }
+        Err(error) => fail!("can't read the {what} {}: {}", show(path), reason(&error)),
+    }
+}
+
 /// Reads a data key.
 pub fn load(path: &Path) -> Result<Secret> {
     DATA.load(path)

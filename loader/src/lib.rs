@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod attestation;
 #[allow(unsafe_code, reason = "reads and sets process state that the standard library doesn't reach")]
 mod caller;
 mod checkpoint;

@@ -324,6 +324,8 @@ pub enum EnclaveProblem {
     UntrustedProgram(Vec<u8>),
     /// It took this exception, and couldn't handle it. The picoprocess ends next.
     Faulted(String),
+    /// It got no quote or no secrets, or couldn't have a root kept. The words give the cause and the fix.
+    Attestation(String),
 }
 
 /// A key of the manifest's `[limits]`.

@@ -78,5 +78,7 @@ bitflags! {
         /// Whoever runs the launcher may see and change all that the guest has, so the libOS obeys an order to take a
         /// checkpoint or to start a further program. An enclave doesn't declare it.
         const TRUSTED_LAUNCHER = 1 << 16;
+        /// [`Device::Attestation`](crate::Device::Attestation).
+        const ATTESTATION = 1 << 20;
     }
 }

@@ -238,6 +238,36 @@ pub enum Device {
     /// Stands for the device that is the mount with this index. It is ready when that is, or has been withdrawn. All
     /// else is done by [`Query::Device`](crate::Query::Device).
     Granted(u32),
+    /// What the processor vouches for. A write gives the evidence's input, whole, and a read at an offset gives the
+    /// result. Needs [`Capabilities::ATTESTATION`](crate::Capabilities::ATTESTATION).
+    Attestation(Evidence),
+}
+
+/// What a [`Device::Attestation`] gives. An input that the host keeps for its own use is `Denied`.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// The name of the scheme that quotes follow, or `none`.
+    Scheme,
+    /// The [`Self::TARGET`] bytes by which others address a report to this program.
+    OwnTarget,
+    /// A report, for a program on this machine. Its input is [`Self::DATA`] bytes to vouch for, and that one's target.
+    Report,
+    /// A quote, for anyone. Its input is [`Self::DATA`] bytes to vouch for.
+    Quote,
+    /// A key that only this very program gets, on this machine.
+    ProgramKey,
+    /// A key that its signer's programs of the same product and version get, on this machine.
+    SignerKey,
+}
+
+impl Evidence {
+    /// The length of the data in a report or a quote.
+    pub const DATA: usize = 64;
+    /// The length of a target.
+    pub const TARGET: usize = 512;
+    /// The length of the longest result.
+    pub const MAX: usize = 16 << 10;
 }
 
 /// Where in a stream a transfer happens.

@@ -44,7 +44,6 @@ fn each_mistake_is_named() {
     }
     scratch.tool().run().refuses(125, "subcommand");
     scratch.tool().arg("chek").run().refuses(125, "check");
-    scratch.tool().arg("provision").run().refuses(125, "doesn't support `provision`");
 }
 
 #[test]

@@ -19,7 +19,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/linux/sandbox", 34),
     ("pal/linux/tests", 2),
     ("pal/sgx/calls", 1),
-    ("pal/sgx/enclave", 116),
+    ("pal/sgx/enclave", 127),
     ("pal/sgx/liar", 10),
     ("pal/sgx/untrusted", 69),
     ("pal/sgx/victim", 13),

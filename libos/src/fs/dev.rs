@@ -11,15 +11,17 @@ use crate::task::Task;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use linux_raw_sys::ioctl::RNDGETENTCNT;
-use pal_abi::{FileKind, Metadata, PAGE_SIZE, Sink, Source, Whence};
+use pal_abi::{Capabilities, FileKind, Metadata, PAGE_SIZE, Sink, Source, Whence};
 
 pub(super) type Make = fn() -> Arc<dyn Synthetic>;
 
 const ENTRIES: &[(&str, Make)] = &[
+    // Only a host that attests has this one.
+    ("attestation", super::dev_attestation::directory),
     ("console", || Arc::new(TerminalDevice::Console)),
     ("fd", || link("/proc/self/fd")),
     ("full", || Arc::new(MemoryDevice::Full)),
-    ("graphene", || Arc::new(super::dev_graphene::Directory)),
+    ("graphene", || Arc::new(Table(super::dev_graphene::ENTRIES))),
     ("null", || Arc::new(MemoryDevice::Null)),
     ("ptmx", || Arc::new(TerminalDevice::Multiplexer)),
     ("pts", || Arc::new(Slaves)),
@@ -37,12 +39,13 @@ fn link(text: &str) -> Arc<dyn Synthetic> {
 }
 
 pub(super) fn root() -> Arc<dyn Synthetic> {
-    Arc::new(Root)
+    Arc::new(Table(&ENTRIES[usize::from(!host::has(Capabilities::ATTESTATION))..]))
 }
 
-struct Root;
+/// A directory whose entries never change.
+pub(super) struct Table(pub &'static [(&'static str, Make)]);
 
-impl Synthetic for Root {
+impl Synthetic for Table {
     fn kind(&self) -> FileKind {
         FileKind::Directory
     }
@@ -52,11 +55,11 @@ impl Synthetic for Root {
     }
 
     fn lookup(&self, _task: &Task, name: &[u8]) -> Result<Arc<dyn Synthetic>> {
-        ENTRIES.iter().find(|entry| entry.0.as_bytes() == name).map(|(_, make)| make()).ok_or(Errno::ENOENT)
+        self.0.iter().find(|entry| entry.0.as_bytes() == name).map(|(_, make)| make()).ok_or(Errno::ENOENT)
     }
 
     fn list(&self, _task: &Task) -> Result<Vec<(Vec<u8>, FileKind)>> {
-        Ok(ENTRIES.iter().map(|(name, make)| (name.as_bytes().into(), make().kind())).collect())
+        Ok(self.0.iter().map(|(name, make)| (name.as_bytes().into(), make().kind())).collect())
     }
 }
 

@@ -73,6 +73,15 @@ fn host_metadata(place: Place<'_>, _directory: &Location) -> Result<Option<Metad
     Ok(Some(metadata_at(&place)?).filter(|found| !is_stand_in(found)))
 }
 
+/// Whether the text of the link at `link` plainly leads to an untrusted mount. `realpath` follows links by reading
+/// them, and so would pass by the guard of a [`Walk`].
+fn stays_with_host(link: &[u8], text: &[u8]) -> bool {
+    let start = if path::is_absolute(text) { b"/".into() } else { path::join(link, b"..") };
+    // What a `..` after a name means is up to the host, which can make that name a link.
+    let is_plain = path::names(text).skip_while(|name| matches!(*name, b"." | b"..")).all(|name| name != b"..");
+    is_plain && tree().deepest(&path::join(&start, text)).0.mount().is_untrusted()
+}
+
 impl<'a> Lookup<'a> {
     #[inline]
     pub fn new(task: &'a Task, base: DirFd, path: &'a [u8]) -> Self {
@@ -137,6 +146,10 @@ impl<'a> Lookup<'a> {
         };
         let link = link.ok_or(if self.path.is_empty() { Errno::ENOENT } else { Errno::EINVAL })?;
         Ok(match link.node().link(self.task)? {
+            Link::Text(text) if link.mount().is_untrusted() => {
+                ensure!(stays_with_host(link.last_path(), &text), EXDEV);
+                text
+            }
             Link::Text(text) => text,
             Link::Magic(target) => target.describe(self.task),
         })

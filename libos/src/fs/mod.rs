@@ -11,6 +11,7 @@ mod context;
 mod cursor;
 mod denial;
 mod dev;
+pub mod dev_attestation;
 mod dev_graphene;
 mod host_file;
 mod host_node;

@@ -115,6 +115,10 @@ impl<'a> Walk<'a> {
             self.was_constant = false;
             permission::check_at(task, user, here, Want::SEARCH)?;
         }
+        // Whether the walk fails would tell the host what names the program has, so it keeps to the way between mounts.
+        if self.was_led_by_host && !here.mount().is_untrusted() && !matches!(name, b"." | b"..") {
+            ensure!(tree().deepest(&here.path_of(name)).1, EXDEV);
+        }
         let next = match name {
             b"." => here.clone(),
             b".." if self.root.as_ref().is_some_and(|root| root.identity() == here.identity()) => {

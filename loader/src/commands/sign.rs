@@ -3,6 +3,7 @@
 use super::{file, file_option, inspect};
 use crate::enclave::{draft, rebase};
 use crate::error::{Error, Result, fail, reason};
+use crate::key::read_small;
 use crate::manifest::Manifest;
 use crate::output::{Output, folder_of};
 use crate::paths;
@@ -12,13 +13,8 @@ use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use sgx_signing::tree::Summary;
 use sgx_signing::{Contents, Key, PublicKey, Signed};
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use zeroize::Zeroizing;
-
-/// Far more than any key or signature.
-const MAX_KEY_FILE: usize = 64 << 10;
 
 const EPILOGUE: &str = "\
 Examples:
@@ -70,17 +66,6 @@ impl Signer {
             Ok(both) => Ok(Self::Elsewhere(key, both)),
             Err(_) => fail!("give --signature twice: once for each of the messages that --prepare wrote"),
         }
-    }
-}
-
-/// A pipe will do, so that a key needn't be on a disk.
-fn read_small(path: &Path, what: &str) -> Result<Zeroizing<Vec<u8>>> {
-    let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_KEY_FILE + 1));
-    let read = File::open(path).and_then(|file| file.take(MAX_KEY_FILE as u64 + 1).read_to_end(&mut bytes));
-    match read {
-        Ok(..=MAX_KEY_FILE) => Ok(bytes),
-        Ok(_) => fail!("{} is far too large to be a {what}; name the right file", show(path)),
-        Err(error) => fail!("can't read the {what} {}: {}", show(path), reason(&error)),
     }
 }
 

@@ -8,11 +8,6 @@ use crate::text::show;
 use clap::{Arg, Command, value_parser};
 use std::ffi::OsString;
 
-#[rustfmt::skip]
-const LATER: &[&str] = &[
-    "verify", "provision",
-];
-
 const EPILOGUE: &str = "\
 Examples:
   graphene doctor                      see whether this host can run a sandbox
@@ -43,6 +38,7 @@ pub(super) fn grammar() -> Command {
                 .about("Say what this host offers, and what to do about what it lacks"),
         )
         .subcommands([keygen::grammar(), sign::grammar(), inspect::grammar()])
+        .subcommands([super::verify::grammar(), super::provision::grammar()])
         .subcommands(named::grammar())
         .subcommand(exec::grammar())
         .subcommands(checkpoint::grammar())
@@ -68,7 +64,7 @@ pub fn main() -> u8 {
 
 fn run() -> Result<u8> {
     let words: Vec<_> = std::env::args_os().collect();
-    let Some(matches) = super::parse(grammar(), &words, LATER)? else { return Ok(0) };
+    let Some(matches) = super::parse(grammar(), &words, &[])? else { return Ok(0) };
     match matches.subcommand() {
         Some(("check", matches)) => check::run(matches.get_one::<OsString>("FILE").expect("it is required"))?,
         Some(("encrypt", matches)) => super::vault::encrypt(matches)?,
@@ -86,6 +82,8 @@ fn run() -> Result<u8> {
         Some(("keygen", matches)) => keygen::run(matches)?,
         Some(("sign", matches)) => sign::run(matches)?,
         Some(("inspect", matches)) => inspect::run(matches)?,
+        Some(("verify", matches)) => super::verify::run(matches)?,
+        Some(("provision", matches)) => super::provision::run(matches)?,
         Some(("ps", matches)) => named::ps(matches)?,
         Some(("kill", matches)) => named::kill(matches)?,
         Some(("exec", matches)) => return exec::run(matches),

@@ -1,5 +1,6 @@
 //! Compiles a manifest for signing. Nothing of the signer's session gets in, so anyone can repeat it.
 
+use super::secrets;
 use crate::caller::Caller;
 use crate::error::{Result, fail};
 use crate::manifest::Manifest;
@@ -30,6 +31,7 @@ const LIMITS: [(libc::__rlimit_resource_t, u64, u64); 8] = [
 /// `folder` is the manifest's, and `destination` the signed manifest's. Both are canonical.
 pub fn compile(mut manifest: Manifest, folder: &Path, destination: &Path) -> Result<Draft<'static>> {
     let (sgx, pass_env) = (manifest.sgx.unwrap_or_default(), std::mem::take(&mut manifest.app.pass_env));
+    let attestation = std::mem::take(&mut manifest.attestation);
     for grant in &mut manifest.mounts {
         if let (Shown::Host { path, .. }, Some(relative)) = (&mut grant.shown, &grant.signing.relative) {
             *path = folder.join(relative);
@@ -43,6 +45,8 @@ pub fn compile(mut manifest: Manifest, folder: &Path, destination: &Path) -> Res
     let mut policy = Policy::compile(Request { manifest: Some(manifest), ..Request::default() }, &signer)?;
     check_program(&policy)?;
     let resolver_files = take_resolver_files(&mut policy);
+    let server = secrets::server(&attestation)?;
+    let vaults = secrets::vaults(&policy, server.is_some() || sgx.enclave.debug)?;
 
     let side = |(path, node): (&Path, &Node)| {
         let Some(source) = &node.source else { return Ok(None) };
@@ -61,7 +65,7 @@ pub fn compile(mut manifest: Manifest, folder: &Path, destination: &Path) -> Res
     Ok(Draft {
         pal: sgx_launcher::ENCLAVE,
         libos: crate::LIBOS,
-        config: Config { interfaces: Vec::new(), rewrite: true, ..policy.config(&signer)? },
+        config: Config { interfaces: Vec::new(), rewrite: true, vaults, ..policy.config(&signer)? },
         hosts: policy.tree.iter().map(side).collect::<Result<_>>()?,
         omit: Vec::new(),
         pass_env,
@@ -72,6 +76,8 @@ pub fn compile(mut manifest: Manifest, folder: &Path, destination: &Path) -> Res
             limits: limits::in_force(&policy.limits),
         },
         private_size: policy.limits.tmp_size,
+        server,
+        tls: secrets::tls_files(attestation, &policy)?,
         enclave: sgx.enclave,
         product_id: sgx.product_id,
         svn: sgx.svn,
@@ -91,7 +97,7 @@ fn signer() -> Caller {
 /// How far an enclave believes a mount of the host's.
 pub fn trust(path: &Path, node: &Node) -> Result<Trust> {
     match node.kind {
-        _ if node.vault.is_some() => fail!("{}: this version of Graphene signs no encrypted mount", node.origin),
+        _ if node.vault.is_some() => Ok(Trust::Sealed),
         _ if node.signing.is_untrusted => Ok(Trust::None),
         MountKind::Host { writable: false, .. } => Ok(Trust::Hashed),
         _ => {

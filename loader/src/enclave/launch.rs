@@ -5,14 +5,15 @@ use crate::caller::Caller;
 use crate::error::{Error, Result, fail};
 use crate::manifest::Manifest;
 use crate::output::folder_of;
-use crate::policy::network::{address_rule, connect_rule};
+use crate::policy::network::{address_rule, connect_rule, narrowest_rule};
 use crate::policy::{
     Grant, Node, Origin, Policy, Request, Shown, Tree, Variable, check_reachable, check_source, limits,
 };
 use crate::text::{excerpt, quote, say, show};
-use crate::{error, glibc, paths};
+use crate::{error, glibc, paths, vaults};
 use linux_sandbox::{Limits, Plan, Rule};
 use pal_abi::launch::MountKind;
+use pal_abi::{Address, Protocol};
 use sgx_layout::Model;
 use sgx_manifest::{Backend, Offer};
 use sgx_signing::Signed;
@@ -23,13 +24,15 @@ use std::path::{Path, PathBuf};
 
 /// The flags that give the enclave no more than it was signed with. Any other is refused.
 const HARMLESS_FLAGS: &[&str] = &["manifest", "host", "name", "relocate", "env", "limit", "audit", "stats"];
-const DEBUG_FLAGS: &[&str] = &["trace", "entry", "gdb"];
+const DEBUG_FLAGS: &[&str] = &["trace", "entry", "gdb", "key"];
 
 /// A signed manifest that is about to run.
 pub struct Launch {
     signed: Signed,
     backend: Backend,
     environment: Vec<Vec<u8>>,
+    /// Where its key server is.
+    server: Vec<Address>,
 }
 
 impl Launch {
@@ -70,7 +73,7 @@ impl Launch {
         } else {
             Backend::Hardware
         };
-        Ok(Self { signed, backend, environment: Vec::new() })
+        Ok(Self { signed, backend, environment: Vec::new(), server: Vec::new() })
     }
 
     /// The policy of the sandbox. Of `request`, only variables and limits count, and mounts as relocations.
@@ -83,6 +86,8 @@ impl Launch {
         let mut manifest = Manifest { system: false, ..Manifest::default() };
         manifest.network.listen = rules(&signed.rules.listen, address_rule)?;
         manifest.network.connect = rules(&signed.rules.connect, connect_rule)?;
+        self.server = signed.server.as_ref().map(super::secrets::locate).transpose()?.unwrap_or_default();
+        manifest.network.connect.extend(self.server.iter().map(|address| narrowest_rule(Protocol::Tcp, *address)));
         manifest.network.deny = rules(&signed.rules.deny, address_rule)?;
         signed.rules.limits.iter().try_for_each(|word| limits::set_by_flag(&mut manifest.limits, word))?;
         let ceilings = manifest.limits;
@@ -128,6 +133,7 @@ impl Launch {
 
     /// Puts the enclave in the libOS's place.
     pub fn enclose(&self, plan: &mut Plan) -> Result<()> {
+        let given = std::mem::take(&mut plan.config.vaults).into_iter();
         let config = &plan.config;
         let offer = Offer {
             environment: self.environment.clone(),
@@ -135,6 +141,8 @@ impl Launch {
             trace: config.trace,
             stats: config.stats && self.signed.policy.enclave.debug,
             trap: !config.rewrite,
+            keys: given.filter_map(|mount| Some((mount.key_name, mount.key?))).collect(),
+            server: self.server.clone(),
         };
         sgx_launcher::enclose(plan, &self.signed, self.backend, &offer)?;
         if self.backend != Backend::Hardware {
@@ -178,7 +186,7 @@ fn node(mount: &Mount, host: Option<PathBuf>, origin: Origin, caller: &Caller) -
         (Role::Private, _) => return Ok(Node::new(MountKind::Private { permissions: 0o700 }, origin)),
         // A host may lack a system directory that the program never reads.
         (role, Some(host)) if host.exists() || !mount.system && *role != Role::Resolver => {
-            (host, *role == Role::Untrusted { writable: true })
+            (host, matches!(role, Role::Untrusted { writable: true } | Role::Encrypted { writable: true, .. }))
         }
         _ => return Ok(Node::new(MountKind::Proc, origin)),
     };
@@ -196,7 +204,11 @@ fn node(mount: &Mount, host: Option<PathBuf>, origin: Origin, caller: &Caller) -
             "{origin} has all of /etc, and this host can't hide root's files there; run as another user, or sign it here"
         );
     }
-    Ok(Node::host(source, writable, false, if mount.system { Origin::System } else { origin }))
+    let vault = match &mount.role {
+        Role::Encrypted { key, .. } => Some(vaults::Rule { key_name: key.clone(), pin: None, image: None }),
+        _ => None,
+    };
+    Ok(Node { vault, ..Node::host(source, writable, false, if mount.system { Origin::System } else { origin }) })
 }
 
 /// A hint names a flag, which a signed manifest doesn't take.

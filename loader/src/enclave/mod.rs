@@ -3,6 +3,7 @@
 pub mod draft;
 pub mod hardware;
 pub mod launch;
+mod secrets;
 
 use crate::error::Error;
 use std::path::{Component, Path, PathBuf};

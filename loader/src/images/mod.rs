@@ -72,7 +72,9 @@ pub fn demands(identity: &ImageIdentity, key_name: &str) -> Vec<String> {
 pub fn explain(news: &VaultNews, file: &Path, key: &str) -> String {
     let (image, fix) = (format!("the image {}", show(file)), "get a new copy of the image");
     match news {
-        VaultNews::NoKey => format!("{image} needs {key}, which nothing has given"),
+        VaultNews::NoKey => {
+            format!("{image} needs {key}, which nothing has given; add --key, at the launch or to the key server")
+        }
         VaultNews::WrongKey => format!("{key} isn't the key of {image}; give the one that it was packed with"),
         VaultNews::NewerFormat(version) => format!(
             "{image} has format {version}, and this Graphene reads up to {}; use a newer one",

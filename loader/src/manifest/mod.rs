@@ -1,5 +1,6 @@
 //! The manifest: a TOML file that says what to run and what it may see. docs/manifest.md is its reference.
 
+pub mod attestation;
 pub mod draft;
 mod image;
 pub mod reader;
@@ -28,7 +29,8 @@ const MAX_STRINGS: usize = 65_536;
 const MAX_IOCTLS: usize = 256;
 const MAX_HOSTNAME: usize = 64;
 
-const TOP: Schema = Schema { name: "the top level", keys: &["version", "app", "fs", "net", "limits", "sgx"] };
+const TOP: Schema =
+    Schema { name: "the top level", keys: &["version", "app", "fs", "net", "limits", "sgx", "attestation"] };
 const APP: Schema =
     Schema { name: "[app]", keys: &["program", "args", "cwd", "env", "pass_env", "uid", "gid", "hostname", "libc"] };
 const FS: Schema = Schema { name: "[fs]", keys: &["system", "mounts"] };
@@ -51,7 +53,7 @@ const MOUNT: Schema = Schema {
 };
 const NET: Schema = Schema { name: "[net]", keys: &["listen", "connect", "deny"] };
 const LIMITS: Schema = Schema { name: "[limits]", keys: &Limit::KEYS };
-const SCHEMAS: &[&Schema] = &[&TOP, &APP, &FS, &MOUNT, &NET, &LIMITS, &sgx::SCHEMA];
+const SCHEMAS: &[&Schema] = &[&TOP, &APP, &FS, &MOUNT, &NET, &LIMITS, &sgx::SCHEMA, &attestation::SCHEMA];
 
 /// For editors. A test keeps its keys in step with those above.
 pub const JSON_SCHEMA: &str = include_str!("../../manifest.schema.json");
@@ -68,6 +70,7 @@ pub struct Manifest {
     pub network: Rules,
     pub limits: Limits,
     pub sgx: Option<Sgx>,
+    pub attestation: attestation::Attestation,
 }
 
 /// The `[app]` table.
@@ -94,6 +97,7 @@ impl Default for Manifest {
             network: Rules::default(),
             limits: Limits::default(),
             sgx: None,
+            attestation: Default::default(),
         }
     }
 }
@@ -132,6 +136,7 @@ impl Manifest {
             }
         }
         manifest.sgx = top.read("sgx", |value| sgx::read(&value.table(&sgx::SCHEMA)?))?;
+        manifest.attestation = top.read("attestation", |value| attestation::read(value, folder))?.unwrap_or_default();
         Ok(manifest)
     }
 }

@@ -34,6 +34,21 @@ pub fn narrowest_rule(protocol: Protocol, address: Address) -> Rule {
     Rule { protocol: Some(protocol), hosts, ports: if port == 0 { ANY_PORT } else { port..=port } }
 }
 
+/// Reads the `HOST:PORT` of one server. An IPv6 address loses its brackets.
+pub fn split_address(text: &str) -> Result<(&str, u16)> {
+    let split = text.rsplit_once(':').and_then(|(host, port)| {
+        let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        let host = bare.or(Some(host).filter(|host| !host.contains(':')))?;
+        Some((host, port.parse().ok().filter(|port| *port != 0 && is_host(host))?))
+    });
+    split.ok_or_else(|| Error(format!("`{}` isn't HOST:PORT, such as keys.example.com:4433", excerpt(text))))
+}
+
+/// Whether it is one IP address, or one name.
+pub fn is_host(text: &str) -> bool {
+    rustls::pki_types::ServerName::try_from(text).is_ok()
+}
+
 fn bad_rule(text: &str, problem: &str) -> Error {
     Error(format!("bad rule `{}`: {problem}; {FORM}", excerpt(text)))
 }

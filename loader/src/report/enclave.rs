@@ -52,6 +52,7 @@ fn describe(problem: &EnclaveProblem) -> String {
              so look for one with `--host linux`",
             clip(what)
         ),
+        EnclaveProblem::Attestation(words) => clip(words),
         EnclaveProblem::BadSignature => {
             "the enclave's signature doesn't hold: the signed manifest was edited or damaged; sign it again".into()
         }

@@ -46,7 +46,7 @@ pub struct Vaults {
 }
 
 /// A file that doesn't exist yet pins nothing.
-fn read_root(file: &Path) -> Result<Option<[u8; 32]>> {
+pub fn read_root(file: &Path) -> Result<Option<[u8; 32]>> {
     let mut text = Vec::new();
     match std::fs::File::open(file).and_then(|file| file.take(256).read_to_end(&mut text)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -60,35 +60,36 @@ fn read_root(file: &Path) -> Result<Option<[u8; 32]>> {
     }
 }
 
+pub fn write_root(file: &Output, root: &[u8; 32]) -> Result<()> {
+    file.write(format!("{}\n", key::to_hex(root)).as_bytes())
+}
+
 impl Vaults {
-    /// Also gives what the libOS is told. `keys` are those of `--key`.
-    pub fn prepare(policy: &Policy, keys: &[(String, PathBuf)]) -> Result<(Self, Vec<VaultMount>)> {
+    /// Also gives what the libOS is told. `keys` are those of `--key`, which an enclave can do without.
+    pub fn prepare(policy: &Policy, keys: &[(String, PathBuf)], is_enclave: bool) -> Result<(Self, Vec<VaultMount>)> {
         let (mut vaults, mut mounts) = (Self::default(), Vec::new());
+        keys.iter().filter(|_| is_enclave).try_for_each(|(name, _)| super::refuse_derived(name))?;
         for (path, node) in policy.tree.iter() {
             let (Some(rule), Some(source)) = (&node.vault, &node.source) else { continue };
             let (name, is_writable) = (&rule.key_name, matches!(node.kind, MountKind::Host { writable: true, .. }));
             let key = match keys.iter().rfind(|(given, _)| given == name) {
                 _ if name.is_empty() => None,
                 Some((_, file)) => Some(key::load(file)?),
+                None if is_enclave => None,
                 None => fail!(
                     "{}: the encrypted mount {} needs its key; give it with --key {name}=FILE",
                     node.origin,
                     show(rule.image.as_ref().map_or(path, |image| paths::from_bytes(&image.at)))
                 ),
             };
-            let folder = rule.image.is_none().then(|| Folder::lock(&source.path, is_writable)).transpose()?;
+            let is_image = rule.image.is_some() || is_enclave && source.path.is_file();
+            let folder = (!is_image).then(|| Folder::lock(&source.path, is_writable)).transpose()?;
             let (root, root_file) = match &rule.pin {
                 Some(Pin::File(file)) => (read_root(file)?, is_writable.then(|| Output::replacing(file)).transpose()?),
                 Some(Pin::Root(root)) => (Some(*root), None),
                 None => (None, None),
             };
-            mounts.push(VaultMount {
-                path: paths::to_bytes(path),
-                key_name: name.clone(),
-                key,
-                root,
-                image: rule.image.clone(),
-            });
+            mounts.push(rule.mount(path, key, root));
             vaults.mounted.push(Mounted {
                 place: source.path.clone(),
                 folder,
@@ -110,10 +111,15 @@ impl Vaults {
         let Some(vault) = self.mounted.get_mut(*index as usize) else { return };
         let explain = if vault.folder.is_some() { explain } else { crate::images::explain };
         let outcome = match (news, &vault.root_file) {
-            (VaultNews::Root(root), Some(file)) if vault.root.replace(*root) != Some(*root) => {
-                file.write(format!("{}\n", key::to_hex(root)).as_bytes())
-            }
+            (VaultNews::Root(root), Some(file)) if vault.root.replace(*root) != Some(*root) => write_root(file, root),
             (VaultNews::Root(_), _) => Ok(()),
+            (VaultNews::WrongKey, _) if vault.folder.is_some() && super::is_derived(&vault.key_name) => {
+                Err(Error(format!(
+                    "the vault {} was sealed by another enclave, version or machine, whose key `{}` is another; run that one",
+                    show(&vault.place),
+                    vault.key_name
+                )))
+            }
             _ => Err(Error(explain(news, &vault.place, &format!("the key `{}`", vault.key_name)))),
         };
         if let Err(Error(message)) = outcome {

@@ -4,11 +4,12 @@ pub mod copy;
 pub mod folder;
 mod launch;
 
-pub use launch::{Vaults, key_flag};
+pub use launch::{Vaults, key_flag, read_root, write_root};
 
+use crate::error::{Result, fail};
 use crate::key;
 use crate::text::show;
-use pal_abi::launch::{ImageMount, VaultNews};
+use pal_abi::launch::{ImageMount, Secret, VaultMount, VaultNews};
 use std::path::{Path, PathBuf};
 
 /// A mount with `type = "encrypted"`, or that of an image's file.
@@ -18,6 +19,32 @@ pub struct Rule {
     pub key_name: String,
     pub pin: Option<Pin>,
     pub image: Option<ImageMount>,
+}
+
+impl Rule {
+    /// What the libOS is told of the mount at `path`.
+    pub fn mount(&self, path: &Path, key: Option<Secret>, root: Option<[u8; 32]>) -> VaultMount {
+        VaultMount {
+            path: crate::paths::to_bytes(path),
+            key_name: self.key_name.clone(),
+            key,
+            root,
+            image: self.image.clone(),
+        }
+    }
+}
+
+/// Whether an enclave has the key of this name from its processor.
+pub fn is_derived(name: &str) -> bool {
+    [sgx_manifest::ENCLAVE_KEY, sgx_manifest::SIGNER_KEY].contains(&name)
+}
+
+/// For a `--key` that is meant for an enclave.
+pub fn refuse_derived(name: &str) -> Result<()> {
+    if is_derived(name) {
+        fail!("--key: an enclave derives the key `{name}` itself; give the mount's key another name");
+    }
+    Ok(())
 }
 
 /// What keeps the host from putting back an older copy of a vault.
@@ -33,7 +60,9 @@ fn explain(news: &VaultNews, folder: &Path, key: &str) -> String {
     let vault = format!("the vault {}", show(folder));
     match news {
         VaultNews::Root(root) => format!("{vault} has the root {}", key::to_hex(root)),
-        VaultNews::NoKey => format!("{vault} needs {key}, which nothing has given"),
+        VaultNews::NoKey => {
+            format!("{vault} needs {key}, which nothing has given; add --key, at the launch or to the key server")
+        }
         VaultNews::WrongKey => format!("{key} isn't the key of {vault}; give the one that it was made with"),
         VaultNews::Missing => format!(
             "there is no vault in {}, and none is made for a mount that is read-only or pinned; restore it, or correct the path",

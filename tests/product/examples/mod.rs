@@ -3,7 +3,7 @@
 mod databases;
 mod enclaves;
 mod moving;
-mod port;
+pub mod port;
 mod runtimes;
 mod tools;
 mod web;

@@ -136,6 +136,26 @@ fn an_untrusted_mount_follows_the_host_and_runs_nothing() {
 }
 
 #[test]
+fn a_planted_link_neither_probes_nor_names_what_is_private() {
+    let mount = "{ path = '/data/out', host = 'out', access = 'rw', trusted = false }]";
+    let script = "busybox mkdir /tmp/there; cd /data/out; exec 2>&1; cat there absent absolute
+        readlink secret; readlink there; readlink absolute";
+    let scratch = project_with(script, mount);
+    scratch.write("out/note", "note\n");
+    for (name, text) in [
+        ("there", "/tmp/there/../../data/out/note"),
+        ("absent", "/tmp/absent/../../data/out/note"),
+        ("absolute", "/data/out/note"),
+        ("secret", "../../tmp/there"),
+    ] {
+        symlink(text, scratch.path("out").join(name)).unwrap();
+    }
+    sign(&scratch, "app.toml");
+    let refusals = ["there", "absent"].map(|name| format!("cat: can't open '{name}': Invalid cross-device link\n"));
+    quietly(&simulate(&scratch)).prints(&(refusals.concat() + "note\n/data/out/note"));
+}
+
+#[test]
 fn code_runs_from_the_enclaves_own_files_and_never_from_a_standard_stream() {
     let source = r#"#include <errno.h>
         #include <stdio.h>

@@ -1,10 +1,14 @@
 //! Signing, and signed manifests on the simulator. The enclaves here hold a static shell and little else.
 
+mod attestation;
 mod calls;
 mod files;
 mod processes;
+mod provision;
 mod rules;
 mod signing;
+mod vaults;
+mod walk_through;
 
 use harness::{Job, Mode, Outcome, Scratch};
 use std::fs;
@@ -21,7 +25,7 @@ fn project_with(script: &str, more: &str) -> Scratch {
     let scratch = Scratch::default();
     scratch.write("data/text", "genuine\n".repeat(20_000));
     scratch.write_executable("bin/busybox", fs::read("/bin/busybox").unwrap());
-    for name in ["sh", "cat", "env", "ls", "stat", "wc"] {
+    for name in ["sh", "cat", "env", "ls", "readlink", "stat", "wc"] {
         std::os::unix::fs::symlink("busybox", scratch.path("bin").join(name)).unwrap();
     }
     let script = serde_json::Value::from(script);

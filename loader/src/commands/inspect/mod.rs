@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod image;
+pub mod quote;
 mod signed;
 
 pub use signed::{cautions, identity};
@@ -22,7 +23,7 @@ pub struct Description {
 }
 
 impl Description {
-    fn print(&self, as_json: bool) -> Result<()> {
+    pub fn print(&self, as_json: bool) -> Result<()> {
         super::print(&if as_json { format!("{:#}\n", self.json) } else { self.lines.join("\n") + "\n" })
     }
 }
@@ -44,12 +45,14 @@ const KINDS: &[Kind] = &[
     },
     Kind { magic: vault::image::MAGIC, name: "an image", describe: image::describe },
     Kind { magic: crate::key::IMAGE.label.as_bytes(), name: "its key", describe: |path, _| image::describe_key(path) },
+    Kind { magic: b"\x03\0\x02\0", name: "a quote", describe: |path, _| quote::describe_file(path) },
+    Kind { magic: b"-----BEGIN CERT", name: "an attested certificate", describe: |path, _| quote::describe_file(path) },
 ];
 
 pub fn grammar() -> Command {
     Command::new("inspect")
         .after_help("Examples:\n  graphene inspect app.signed\n  graphene inspect web.ckpt --json")
-        .about("Verify and describe a signed manifest, a checkpoint, an image or a vault")
+        .about("Verify and describe a signed manifest, a checkpoint, an image, a vault or a quote")
         .args([
             Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The file"),
             super::file_option("key", "The key of a vault, or of an encrypted checkpoint or image"),

@@ -67,6 +67,12 @@ fn lines(signed: &Signed) -> Vec<String> {
     {
         lines.extend(labelled(label, values.iter().map(show).collect()));
     }
+    lines.extend(
+        policy
+            .server
+            .iter()
+            .map(|server| format!("Key server   {}, with the key {}", show(&server.address), hex(&server.key))),
+    );
     lines.extend(cautions(policy));
     lines.push("\nFiles".into());
     let width = policy.mounts.iter().map(|mount| show(&mount.path).chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
@@ -78,6 +84,13 @@ fn lines(signed: &Signed) -> Vec<String> {
             Role::Resolver => "the host's, parsed and written anew".into(),
             Role::Private => "private, in the enclave's memory".into(),
             Role::Link(text) => format!("a link to {}", show(text)),
+            Role::Encrypted { writable, key } => {
+                format!(
+                    "encrypted with the key `{}`, {}",
+                    show(key),
+                    if *writable { "read and write" } else { "read-only" }
+                )
+            }
             Role::Libos => "the enclave's own".into(),
         };
         let from = host.iter().filter(|host| *host != path).map(|host| format!(", from {}", show(host)));
@@ -109,6 +122,8 @@ fn json(Signed { contents, policy, .. }: &Signed) -> serde_json::Value {
         "connect": policy.rules.connect,
         "deny": policy.rules.deny,
         "limits": policy.rules.limits,
+        "server": policy.server.as_ref().map(|server| &server.address),
+        "server_key": policy.server.as_ref().map(|server| hex(&server.key)),
         "mounts": mounts.collect::<Vec<_>>(),
     })
 }

@@ -96,5 +96,6 @@ fn device(device: Device) -> Result<Handle> {
         Device::FileWatcher => create(Capabilities::FILE_WATCHES, Object::FileWatcher),
         Device::Granted(mount) => from_monitor(Kind::Stream, &Request::OpenDevice(mount)),
         Device::Memory => create(Capabilities::SHARED_MEMORY, Object::Memory),
+        Device::Attestation(_) => Err(Error::Unsupported),
     }
 }

@@ -265,7 +265,7 @@ impl Setup<'_> {
         // This one says whom to trust, and is no mechanism that a host could lack.
         capabilities |= Capabilities::TRUSTED_LAUNCHER - self.layers.withheld;
         capabilities.set(Capabilities::GUEST_VIEW, self.has_guest_view(roots));
-        capabilities
+        capabilities - Capabilities::ATTESTATION
     }
 
     fn landlock_rules(

@@ -1,11 +1,16 @@
 //! Which replies an honest host can give. These run on the enclave's own copy of a reply.
 
 use crate::{Call, requests::*};
-use pal_abi::{EntryHeader, Label, MAX_HANDLES_SENT, Metadata, PRIVATE_ADDRESS, Position, StreamMode, TransferFlags};
+use pal_abi::{
+    EntryHeader, Evidence, Label, MAX_HANDLES_SENT, Metadata, PRIVATE_ADDRESS, Position, StreamMode, TransferFlags,
+};
 use zerocopy::FromBytes;
 
 /// The major number of the devices that the enclave's own files are on. No file of the host's may claim it.
 pub const ENCLAVE_MAJOR: u64 = 0xfff;
+
+/// Where a quote has the body of its report, which is also how a report starts.
+pub const QUOTED_BODY: core::ops::Range<usize> = 48..432;
 
 /// Every size, offset and time is below this, so that the libOS can add two.
 const LIMIT: u64 = 1 << 63;
@@ -265,5 +270,20 @@ impl Checks for Time {
 impl Checks for Spawn {
     fn check(&self, child: &Child) -> Result<usize, Lie> {
         require(child.process != child.stream, "one stream for two")
+    }
+}
+
+impl Checks for Quote<'_> {
+    fn check(&self, &len: &u32) -> Result<usize, Lie> {
+        let lengths = match self {
+            Self::Target => Evidence::TARGET..=Evidence::TARGET,
+            Self::Of(_) => QUOTED_BODY.end..=Evidence::MAX,
+        };
+        require(lengths.contains(&(len as usize)), "a target or quote of the wrong length").map(|_| len as usize)
+    }
+
+    fn check_data(&self, quote: &[u8]) -> Result<(), Lie> {
+        let Self::Of(report) = self else { return Ok(()) };
+        require(report.starts_with(&quote[QUOTED_BODY]), "a quote of another report").map(drop)
     }
 }

@@ -16,6 +16,8 @@ pub use frame::*;
 pub use requests::*;
 pub use table::*;
 
-/// Names the layout of a [`Frame`] and the encoding of each call. A signed manifest holds its own enclave, so a host
-/// must go on serving every version that was released. A new call or variant at the end of its list needs no new one.
-pub const VERSION: u32 = 1;
+/// Names the calls that an enclave may make, and what it expects to be offered. A signed manifest holds its own enclave,
+/// so a host serves every version up to its own: each only adds calls, variants and fields, at the ends of their lists.
+///
+/// Version 2 added [`Quote`], and keys and the key server's addresses to the offer.
+pub const VERSION: u32 = 2;

@@ -304,3 +304,12 @@ pub struct Order;
 
 #[derive(Serialize, Deserialize)]
 pub struct Exit(pub u8);
+
+/// For the quoting enclave. Gives the length of what comes with the reply, or `NotFound` if the host has none.
+#[derive(Serialize, Deserialize)]
+pub enum Quote<'a> {
+    /// Its target.
+    Target,
+    /// Its quote of this report, which is addressed to it.
+    Of(&'a [u8]),
+}

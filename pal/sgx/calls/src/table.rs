@@ -129,4 +129,8 @@ enclave_calls! {
     Exit -> (), DenialOfService,
         "end the enclave",
         "it doesn't return: if the host comes back, each thread asks again at its next call";
+    Quote<'_> -> u32, Checked,
+        "have the quoting enclave name itself, or quote a report",
+        "a target has its length, and a quote holds the very report that was made; whoever is shown it checks its \
+         signature";
 }

@@ -41,7 +41,7 @@ fn encoded(value: impl serde::Serialize) -> Vec<u8> {
 /// An enclave that was signed long ago speaks this. Each sample is the last of its list, so an insertion shows.
 #[test]
 fn version_1_keeps_its_encodings() {
-    assert_eq!((VERSION, size_of::<Frame>(), Number::Exit as u32), (1, 1_130_816, 23));
+    assert_eq!((size_of::<Frame>(), Number::Exit as u32), (1_130_816, 23));
     assert_eq!(encoded(Error::Io), [55]);
     assert_eq!(encoded(Open::Creator), [6]);
     assert_eq!(encoded(Create::Link(StreamId(3))), [7, 3]);
@@ -56,6 +56,13 @@ fn version_1_keeps_its_encodings() {
     assert_eq!(encoded(pal_abi::launch::Report::Panicked("a".into())), [11, 1, b'a']);
     let problem = pal_abi::launch::EnclaveProblem::Aborted("a".into());
     assert_eq!(encoded(pal_abi::launch::Report::EnclaveProblem(problem)), [14, 2, 1, b'a']);
+}
+
+#[test]
+fn version_2_keeps_its_encodings() {
+    assert_eq!((VERSION, Number::Quote as u32), (2, 24));
+    assert_eq!(encoded(Quote::Of(b"a")), [1, 1, b'a']);
+    assert_eq!(encoded(pal_abi::launch::EnclaveProblem::Attestation("a".into())), [9, 1, b'a']);
 }
 
 #[test]

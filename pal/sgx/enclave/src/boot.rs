@@ -1,7 +1,7 @@
 //! From the first entry to the libOS's, and the end of an enclave that panics.
 
 use crate::machine::{self, Introduction, heap, thread};
-use crate::{host, hub, outside, shield, trusted};
+use crate::{attestation, host, hub, outside, shield, trusted};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -25,14 +25,21 @@ pub fn start(host: Introduction) -> ! {
 fn prepare(Introduction { offer, host_user, host_group, cpu_count }: Introduction) -> Start {
     let measured = Measured::decode(machine::manifest()).expect("the signer wrote the manifest");
     shield::configure(measured.debug, measured.exitless);
-    let config = measured.admit(&offer).unwrap_or_else(|lie| shield::abort(lie));
-    trusted::set_owner(host_user, host_group);
+    attestation::prepare(&measured);
+    let (config, server) = measured.admit(&offer).unwrap_or_else(|lie| shield::abort(lie));
+    drop(offer);
     let permissions = measured.config.mounts.iter().filter_map(|mount| match mount.kind {
         MountKind::Private { permissions } => Some(permissions),
         _ => None,
     });
-    let hub::Boot { config, roots } =
-        hub::start(config, &permissions.collect::<Vec<_>>(), measured.private_size, (host_user, host_group));
+    let mut files = Vec::new();
+    let complete = || {
+        let config = attestation::gather(&measured, config, server, &mut files);
+        postcard::to_allocvec(&config).expect("a vector takes any value")
+    };
+    let hub::Boot { config, roots, owner: (host_user, host_group) } =
+        hub::start(complete, &permissions.collect::<Vec<_>>(), measured.private_size, (host_user, host_group));
+    trusted::set_owner(host_user, host_group);
     let mut private_roots = roots.into_iter();
     let root = |(index, backing): (usize, &Backing)| match backing {
         Backing::Libos => Handle::NONE,
@@ -41,9 +48,10 @@ fn prepare(Introduction { offer, host_user, host_group, cpu_count }: Introductio
         Backing::Trusted(_) | Backing::Resolver(_) => trusted::mount(&measured, index),
     };
     let mounts: &[Handle] = measured.backings.iter().enumerate().map(root).collect::<Vec<_>>().leak();
+    attestation::place(&measured, mounts, files);
     let xfrm = machine::xfrm();
     Start {
-        capabilities: Capabilities::PATCHABLE_CODE,
+        capabilities: Capabilities::PATCHABLE_CODE | Capabilities::ATTESTATION,
         config: (&*config.leak()).into(),
         mounts: mounts.into(),
         view: Handle::NONE,

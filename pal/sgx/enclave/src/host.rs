@@ -4,7 +4,7 @@ use crate::buffers::{Sinks, Sources};
 use crate::machine::{exception, random, thread};
 use crate::object::{self, Object};
 use crate::outside::{self, HostStream};
-use crate::{events, hub, mapping, shield, wait};
+use crate::{attestation, events, hub, mapping, shield, wait};
 use alloc::sync::Arc;
 use pal_abi::*;
 use sgx_calls::Open;
@@ -37,6 +37,7 @@ impl Host for Enclave {
                 HostStream::request(&Open::HostServer(HostStream::id_of(file).or(Err(Error::Denied))?))?.into_handle()
             }
             Uri::Network(protocol, family) => HostStream::request(&Open::Network(*protocol, *family))?.into_handle(),
+            Uri::Device(Device::Attestation(evidence)) => attestation::open(*evidence)?,
             Uri::Device(device) => outside::device(*device)?,
             Uri::Same(stream) => object::handle(object::of(stream)?.clone()),
             Uri::Process(_) => return Err(Error::Unsupported),

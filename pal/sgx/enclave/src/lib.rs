@@ -6,6 +6,7 @@
 
 extern crate alloc;
 
+mod attestation;
 mod boot;
 mod buffers;
 mod events;

@@ -5,6 +5,7 @@
 use crate::buffers::Sinks;
 use crate::machine::{memory, sync::Mutex};
 use crate::object::Object;
+use crate::shield;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -16,6 +17,8 @@ struct Piece {
     protection: Protection,
     file: Arc<dyn Object>,
     offset: u64,
+    /// Whether it has ever been writable.
+    may_differ: bool,
 }
 
 /// By their first address.
@@ -85,7 +88,8 @@ pub unsafe fn map(file: &Arc<dyn Object>, offset: u64, mapping: &Mapping) -> Res
         return Err(Error::Unsupported);
     }
     offset.checked_add(range.len() as u64).ok_or(Error::Overflow)?;
-    let piece = Piece { range, protection, file: file.clone(), offset };
+    let piece =
+        Piece { range, protection, file: file.clone(), offset, may_differ: protection.contains(Protection::WRITE) };
     // SAFETY: the caller's promise.
     let loaded = unsafe { piece.load() };
     // Only a refusal leaves what was there.
@@ -116,17 +120,46 @@ pub unsafe fn free(range: Range) -> Result<()> {
 /// # Safety
 /// As for `Host::virt_mem_protect`.
 pub unsafe fn change(range: Range, change: &PageChange) -> Result<()> {
+    if matches!(change, PageChange::Discard) {
+        // SAFETY: the caller's promise.
+        return unsafe { discard(range) };
+    }
     // SAFETY: the caller's promise.
     unsafe { memory::change(range, change) }?;
-    match *change {
-        PageChange::Protect(protection) => remember(cut(range).into_iter().map(|piece| Piece { protection, ..piece })),
-        PageChange::Discard => {
-            let pieces = cut(range);
-            remember(pieces.iter().cloned());
-            // SAFETY: the caller's promise.
-            pieces.iter().try_for_each(|piece| unsafe { piece.load() })?;
+    if let PageChange::Protect(protection) = *change {
+        let writes = protection.contains(Protection::WRITE);
+        remember(cut(range).into_iter().map(|piece| Piece {
+            protection,
+            may_differ: piece.may_differ || writes,
+            ..piece
+        }));
+    }
+    Ok(())
+}
+
+/// A copy that can't have changed is left alone, so that no other thread finds zeros in it while the host dawdles.
+///
+/// # Safety
+/// As for `Host::virt_mem_protect`.
+unsafe fn discard(range: Range) -> Result<()> {
+    // SAFETY: this hint changes nothing, and only checks the range.
+    unsafe { memory::change(range, &PageChange::LargePages(false)) }?;
+    let mut pieces = cut(range);
+    remember(pieces.iter().cloned());
+    pieces.sort_unstable_by_key(|piece| piece.range.start);
+    let (mut start, end) = (range.start, Range { start: range.end, end: range.end });
+    for (taken, piece) in pieces.iter().map(|piece| (piece.range, Some(piece))).chain([(end, None)]) {
+        // SAFETY: both the gap and the piece lie in the range that the caller vouches for.
+        unsafe {
+            if start < taken.start {
+                memory::change(Range { start, end: taken.start }, &PageChange::Discard)?;
+            }
+            // Few programs look at the outcome of `madvise`, and they would take zeros for the file.
+            if piece.is_some_and(|piece| piece.may_differ && piece.load().is_err()) {
+                shield::abort("it wouldn't give a mapped file's contents again");
+            }
         }
-        _ => {}
+        start = taken.end;
     }
     Ok(())
 }

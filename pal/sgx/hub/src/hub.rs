@@ -118,7 +118,10 @@ impl<D: Clone> Hub<D> {
         let process = Id(self.next_id());
         self.processes.insert(process, Process::default());
         let roots = self.roots.clone().into_iter().map(|root| self.grant(process, root)).collect();
-        Ok((self.grant(creator, ours), Welcome { process, creator: self.grant(process, theirs), roots }))
+        Ok((
+            self.grant(creator, ours),
+            Welcome { process, creator: self.grant(process, theirs), roots, owner: self.files.owner },
+        ))
     }
 
     /// The next notice, and the process that it is for. Those that a request causes must go out before its reply.

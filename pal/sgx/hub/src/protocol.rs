@@ -137,6 +137,8 @@ pub struct Welcome {
     pub creator: Stream,
     /// The roots of the private mounts.
     pub roots: Vec<Stream>,
+    /// The user and the group that the sandbox's own files have.
+    pub owner: (u32, u32),
 }
 
 /// News of a stream or process. That which a request causes comes before its reply.

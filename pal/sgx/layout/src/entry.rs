@@ -72,3 +72,18 @@ pub struct Parcel {
     pub host_group: u32,
     pub cpu_count: u64,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use core::mem::offset_of;
+
+    /// Enclaves that were signed long ago are entered in this way.
+    #[test]
+    fn version_1_keeps_its_records() {
+        let parcel = [offset_of!(Parcel, cpuid), offset_of!(Parcel, host_user), offset_of!(Parcel, cpu_count)];
+        assert_eq!((crate::VERSION, parcel, size_of::<Parcel>()), (1, [16, 32, 40], 48));
+        assert_eq!((offset_of!(Hosting, frames), size_of::<Hosting>()), (8, 24));
+        assert_eq!((Event::Fault as u64, Exit::Unhandled as u64), (1, 5));
+    }
+}

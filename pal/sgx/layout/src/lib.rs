@@ -24,6 +24,9 @@ use sgx_types::{SGX_FLAGS_DEBUG, SGX_FLAGS_MODE64BIT, SGX_XFRM_LEGACY, sgx_attri
 /// Goes up whenever the same inputs would give other pages, or the way in changes.
 pub const VERSION: u32 = 1;
 
+/// The CPUSVN of every simulated report, and the vendor of every simulated quote.
+pub const SIMULATED: [u8; 16] = *b"graphene-sgx-sim";
+
 /// The ATTRIBUTES and ATTRIBUTEMASK of a SIGSTRUCT. Its MISCSELECT and MISCMASK are 0.
 ///
 /// The host may turn on the vector state in [`arch::XFRM`], and EXINFO, as its processor has them. The enclave

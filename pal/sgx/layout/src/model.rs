@@ -13,11 +13,13 @@ pub struct Model {
     pub exinfo: bool,
     /// Pages that aren't measured start with junk in them, as a hostile host could arrange.
     pub dirty: bool,
+    /// Its kernel has turned RDTSC off, which then raises a general protection fault.
+    pub no_tsc: bool,
 }
 
 impl Default for Model {
     fn default() -> Self {
-        Self { edmm: true, exinfo: true, dirty: false }
+        Self { edmm: true, exinfo: true, dirty: false, no_tsc: false }
     }
 }
 
@@ -31,7 +33,8 @@ impl Model {
                 "no-edmm" => model.edmm = false,
                 "sgx1" => (model.edmm, model.exinfo) = (false, false),
                 "dirty" => model.dirty = true,
-                _ => return Err(format!("GRAPHENE_SGX_SIM has {word:?}; use edmm, no-edmm, sgx1 or dirty")),
+                "no-tsc" => model.no_tsc = true,
+                _ => return Err(format!("GRAPHENE_SGX_SIM has {word:?}; use edmm, no-edmm, sgx1, dirty or no-tsc")),
             }
         }
         Ok(model)
@@ -45,8 +48,8 @@ mod tests {
     #[test]
     fn words_choose_the_processor() {
         assert_eq!(Model::parse(""), Ok(Model::default()));
-        assert_eq!(Model::parse("no-edmm,dirty"), Ok(Model { edmm: false, exinfo: true, dirty: true }));
-        assert_eq!(Model::parse("sgx1"), Ok(Model { edmm: false, exinfo: false, dirty: false }));
+        assert_eq!(Model::parse("no-edmm,dirty"), Ok(Model { edmm: false, dirty: true, ..Model::default() }));
+        assert_eq!(Model::parse("sgx1"), Ok(Model { edmm: false, exinfo: false, ..Model::default() }));
         assert!(Model::parse("no_edmm").unwrap_err().contains("use edmm, no-edmm"));
     }
 }

@@ -32,6 +32,9 @@ lies! {
     Read "an interrupt", "streams::reads_go_on", Harmless, interrupt_at_first;
     Read "a changed file", "trusted::reads", Harmless, flip_a_bit;
     Read "a changed mapping", "trusted::maps", Harmless, flip_a_bit;
+    Read "a mapping that can't be read again", "trusted::discards", Caught("mapped file"), |_, frame| fail(frame, Error::NoMemory);
+    Read "no page of names", "trusted::finds", Caught("names"), |_, frame| fail(frame, Error::NoMemory);
+    Read "a changed page of names", "trusted::finds", Caught("TreeChanged"), flip_a_bit;
     Read "a short file", "trusted::reads", Harmless,
         |thread, frame| tamper::<Read>(thread, frame, |arrival, _| arrival.len /= 2);
     Read "another part", "trusted::reads", Harmless, read_elsewhere;
@@ -86,6 +89,8 @@ lies! {
     Report "nobody listens", "machine::nothing", Harmless, |_, frame| fail(frame, Error::BrokenPipe);
     Order "signals from inside", "machine::orders", Harmless, order_faults;
     Exit "life goes on", "machine::nothing", Harmless, refuse_to_end;
+    Quote "an endless quote", "streams::quotes", Caught("length"), |_, frame| succeed(frame, u32::MAX);
+    Quote "a changed quote", "streams::quotes", Caught("another report"), change_quoted_data;
     Yield "entries out of turn", "processor::no_fault", Harmless, driving::enter_unasked;
     Yield "junk in every register", "processor::state_is_kept", Harmless, driving::enter_with_junk;
     Yield "a fault told twice", "processor::one_fault", Harmless, driving::repeat_a_fault;
@@ -126,6 +131,10 @@ fn interrupt_at_first(thread: u32, frame: &Frame) {
 
 fn flip_a_bit(thread: u32, frame: &Frame) {
     tamper::<Read>(thread, frame, |arrival, data| data[arrival.len as usize / 2] ^= 1);
+}
+
+fn change_quoted_data(thread: u32, frame: &Frame) {
+    tamper::<Quote<'_>>(thread, frame, |_, quote| quote[QUOTED_BODY.end - 1] ^= 1);
 }
 
 fn read_elsewhere(thread: u32, frame: &Frame) {

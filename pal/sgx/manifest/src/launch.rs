@@ -16,8 +16,8 @@ pub enum Backend {
 
 /// How to build and start an enclave. It travels as the `program` of the untrusted half's own [`Config`].
 ///
-/// That config has the enclave's mounts at the same indices, and then one more: the signed manifest, a file. A mount
-/// that this host can't back has no root.
+/// That config has the enclave's mounts at the same indices, and then the signed manifest, a file. The socket of the
+/// quoting service follows, if there is one. A mount that this host can't back has no root.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     /// What runs it.
@@ -30,6 +30,8 @@ pub struct Launch {
     pub debug: bool,
     /// Whether its calls are served without exits.
     pub exitless: bool,
+    /// The index of the signed manifest among the mounts.
+    pub signed_mount: usize,
     /// Where the signed manifest has each part.
     pub parts: Parts,
     /// What CPUID says on this machine.

@@ -1,7 +1,9 @@
 //! What MRENCLAVE covers beside the code, and what the host may add to it.
 
+use alloc::string::String;
 use alloc::vec::Vec;
-use pal_abi::launch::{Config, Interface};
+use pal_abi::Address;
+use pal_abi::launch::{Config, Interface, Secret};
 use serde::{Deserialize, Serialize};
 
 /// Where in a signed manifest the hash tree starts.
@@ -9,6 +11,11 @@ pub const TREE_OFFSET: u64 = 4096;
 
 /// The longest encoded [`Offer`].
 pub const MAX_OFFER: usize = 256 << 10;
+
+/// The name of the key that the processor derives from the enclave's measurement.
+pub const ENCLAVE_KEY: &str = "mrenclave";
+/// That of the one that it derives from the signer, the product and the version.
+pub const SIGNER_KEY: &str = "mrsigner";
 
 const MAX_INTERFACES: usize = 256;
 const MAX_INTERFACE_NAME: usize = 15;
@@ -61,9 +68,26 @@ pub struct Measured {
     pub debug: bool,
     /// Whether calls to the host are made without leaving the enclave.
     pub exitless: bool,
+    /// The Ed25519 key of the server that it asks for secrets.
+    pub server_key: Option<[u8; 32]>,
+    /// The attested certificate that it makes for the program.
+    pub tls: Option<TlsFiles>,
+}
+
+/// Where the program finds an attested certificate and its key, in PEM.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TlsFiles {
+    /// The certificate's guest path.
+    pub certificate: String,
+    /// The key's, which may be the same.
+    pub key: String,
+    /// The host names and addresses that it is for.
+    pub names: Vec<String>,
 }
 
 /// What the host would like to add at a launch. None of it is trusted.
+///
+/// Enclaves of every release read it, as far as they know it: new fields go at the end.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Offer {
     /// `NAME=VALUE` strings.
@@ -76,6 +100,10 @@ pub struct Offer {
     pub stats: bool,
     /// Whether it wants every call to trap.
     pub trap: bool,
+    /// The keys of `--key`, by name.
+    pub keys: Vec<(String, Secret)>,
+    /// Where the key server may be. It proves itself by its key, wherever it is.
+    pub server: Vec<Address>,
 }
 
 impl Offer {
@@ -103,28 +131,46 @@ impl Measured {
         Some(split(bytes)?.0)
     }
 
-    /// The libOS's config, in its encoding, with as much of an encoded [`Offer`] as the manifest lets through.
+    /// The libOS's config, with as much of an encoded [`Offer`] as the manifest lets through, and where the host says
+    /// that the key server is.
     ///
     /// # Errors
     /// The reason, if the offer is malformed or asks to look inside an enclave that isn't for debugging.
-    pub fn admit(&self, offer: &[u8]) -> Result<Vec<u8>, &'static str> {
+    pub fn admit(&self, offer: &[u8]) -> Result<(Config, Vec<Address>), &'static str> {
         let offer = Some(offer).filter(|offer| offer.len() <= MAX_OFFER);
         let offer: Offer = offer.and_then(|offer| postcard::from_bytes(offer).ok()).ok_or("a malformed launch")?;
         if (offer.trace || offer.stats || offer.trap) && !self.debug {
             return Err("a request to look inside an enclave that was signed without `debug`");
         }
+        if !offer.keys.is_empty() && !self.debug {
+            return Err("a key of its own choice, for an enclave that was signed without `debug`");
+        }
         let mut config = self.config.clone();
+        give_keys(&mut config, &offer.keys);
         for variable in offer.environment.into_iter().filter(|variable| !variable.contains(&0)) {
-            if let Some(name) = name_of(&variable).filter(|&name| self.passed.iter().any(|passed| passed == name)) {
-                config.environment.retain(|earlier| name_of(earlier) != Some(name));
-                config.environment.push(variable);
+            if name_of(&variable).is_some_and(|name| self.passed.iter().any(|passed| passed == name)) {
+                set_variable(&mut config, variable);
             }
         }
         config.interfaces = offer.interfaces.into_iter().filter(is_plausible).take(MAX_INTERFACES).collect();
         (config.trace, config.stats) = (offer.trace, offer.stats);
         config.rewrite &= !offer.trap;
-        Ok(postcard::to_allocvec(&config).expect("a vector takes any value"))
+        Ok((config, offer.server))
     }
+}
+
+/// Gives each mount the last of `keys` that has the name of its own.
+pub fn give_keys(config: &mut Config, keys: &[(String, Secret)]) {
+    for (name, key) in keys.iter().filter(|(name, _)| !name.is_empty()) {
+        let mounts = config.vaults.iter_mut().filter(|mount| mount.key_name == *name);
+        mounts.for_each(|mount| mount.key = Some(key.clone()));
+    }
+}
+
+/// Puts a `NAME=VALUE` in the place of any other of that name.
+pub fn set_variable(config: &mut Config, variable: Vec<u8>) {
+    config.environment.retain(|earlier| name_of(earlier) != name_of(&variable));
+    config.environment.push(variable);
 }
 
 fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
@@ -158,11 +204,13 @@ mod tests {
             private_size: None,
             debug,
             exitless: false,
+            server_key: None,
+            tls: None,
         }
     }
 
     fn admit(measured: &Measured, offer: Offer) -> Result<Config, &'static str> {
-        measured.admit(&offer.encode()).map(|config| postcard::from_bytes(&config).unwrap())
+        measured.admit(&offer.encode()).map(|(config, _)| config)
     }
 
     #[test]
@@ -182,6 +230,20 @@ mod tests {
             assert_eq!((config.trace, config.stats), (trace, stats));
         }
         assert!(measured(true).admit(&[0xff; 9]).is_err());
+    }
+
+    #[test]
+    fn only_a_debug_enclave_takes_the_hosts_keys() {
+        let offer = Offer { keys: vec![("main".into(), Secret([1; 32]))], ..Offer::default() };
+        assert!(admit(&measured(false), offer.clone()).unwrap_err().contains("a key of its own choice"));
+        assert!(admit(&measured(true), offer).is_ok());
+    }
+
+    #[test]
+    fn an_offer_starts_as_enclaves_of_version_1_read_it() {
+        let interfaces = vec![Interface { name: "e".into(), index: 2, ip: [10, 0, 0, 1].into(), prefix: 8 }];
+        let offer = Offer { environment: vec![b"=".into()], interfaces, trace: true, trap: true, ..Offer::default() };
+        assert_eq!(offer.encode(), [1, 1, b'=', 1, 1, b'e', 2, 0, 10, 0, 0, 1, 8, 1, 0, 1, 0, 0]);
     }
 
     #[test]

@@ -2,13 +2,13 @@
 
 use crate::error::{Error, Result, fail};
 use crate::file::MAX_TREE;
-use crate::policy::{Enclave, Mount, Policy, Role, Rules};
+use crate::policy::{Enclave, Mount, Policy, Role, Rules, Server};
 use crate::tree::{Progress, Source, Tree};
 use crate::{Contents, Interface, Sigstruct, measure};
 use goblin::elf::{Elf, header::header64::Header};
 use pal_abi::launch::{Config, MountKind};
 use sgx_layout::Parts;
-use sgx_manifest::{Backing, Measured, resolver};
+use sgx_manifest::{Backing, Measured, TlsFiles, resolver};
 use std::ffi::OsStr;
 use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
@@ -33,6 +33,10 @@ pub struct Draft<'a> {
     pub rules: Rules,
     /// The most bytes in its private directories.
     pub private_size: Option<u64>,
+    /// The server that it asks for its secrets.
+    pub server: Option<Server>,
+    /// The attested certificate that it makes for the program.
+    pub tls: Option<TlsFiles>,
     /// Its shape.
     pub enclave: Enclave,
     /// ISVPRODID.
@@ -62,6 +66,8 @@ pub enum Trust {
     None,
     /// It parses the file, and writes it anew.
     Resolver(resolver::File),
+    /// The libOS checks what is stored there, as one of the config's vaults.
+    Sealed,
 }
 
 impl Draft<'_> {
@@ -89,6 +95,10 @@ impl Draft<'_> {
             let role = match (&mount.kind, host.as_ref().map(|host| host.trust)) {
                 (_, Some(Trust::Hashed)) => Role::Trusted,
                 (_, Some(Trust::Resolver(_))) => Role::Resolver,
+                (&MountKind::Host { writable, .. }, Some(Trust::Sealed)) => {
+                    let vault = self.config.vaults.iter().find(|vault| vault.path == mount.path);
+                    Role::Encrypted { writable, key: vault.expect("a sealed mount is a vault").key_name.clone() }
+                }
                 (&MountKind::Host { writable, .. }, _) => Role::Untrusted { writable },
                 (MountKind::Private { .. }, _) => Role::Private,
                 (MountKind::Symlink(target), _) => Role::Link(text(path(target))?),
@@ -105,6 +115,7 @@ impl Draft<'_> {
             pass_env: self.pass_env.clone(),
             mounts: mounts.collect::<Result<_>>()?,
             rules: self.rules.clone(),
+            server: self.server.clone(),
         })
     }
 
@@ -127,14 +138,16 @@ impl Draft<'_> {
             let backing = match host.as_ref().map(|host| host.trust) {
                 Some(Trust::Hashed) => Backing::Trusted(*roots.next().expect("each source has a root")),
                 Some(Trust::Resolver(file)) => Backing::Resolver(file),
-                Some(Trust::None) => Backing::Untrusted,
+                Some(Trust::None) => {
+                    untrusted.push(mount.path.clone());
+                    Backing::Untrusted
+                }
+                Some(Trust::Sealed) => Backing::Untrusted,
                 None if matches!(mount.kind, MountKind::Private { .. }) => Backing::Private,
                 None => Backing::Libos,
             };
-            match backing {
-                Backing::Trusted(_) => mount.kind = MountKind::Host { writable: false, cached: true },
-                Backing::Untrusted => untrusted.push(mount.path.clone()),
-                _ => {}
+            if matches!(backing, Backing::Trusted(_)) {
+                mount.kind = MountKind::Host { writable: false, cached: true };
             }
             backings.push(backing);
         }
@@ -147,6 +160,8 @@ impl Draft<'_> {
             private_size: self.private_size,
             debug: self.enclave.debug,
             exitless: self.enclave.exitless,
+            server_key: self.server.as_ref().map(|server| server.key),
+            tls: self.tls.clone(),
         }
     }
 }

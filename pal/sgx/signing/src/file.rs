@@ -202,10 +202,10 @@ impl Signed {
         if hex(&sha256(&tree)) == self.tree_sha256 { Ok(tree) } else { Err(damaged(&self.path)) }
     }
 
-    /// Refuses one that this release can't lay out or serve.
+    /// Refuses one that this release can't lay out or serve. It serves the calls of every earlier one.
     pub fn check_interface(&self) -> Result<()> {
         let Interface { calls, layout } = self.contents.interface;
-        if self.contents.interface != Interface::CURRENT {
+        if !(1..=Interface::CURRENT.calls).contains(&calls) || layout != Interface::CURRENT.layout {
             let name = self.path.display();
             fail!(
                 "{name} needs enclave calls of version {calls} and layout {layout}; upgrade Graphene, or sign it again"

@@ -19,6 +19,19 @@ pub struct Policy {
     pub mounts: Vec<Mount>,
     /// What the host's sandbox enforces beside them.
     pub rules: Rules,
+    /// The server that the enclave asks for its secrets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<Server>,
+}
+
+/// A key server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Server {
+    /// `HOST:PORT`.
+    pub address: String,
+    /// Its Ed25519 key.
+    pub key: [u8; 32],
 }
 
 /// An enclave's shape.
@@ -86,4 +99,11 @@ pub enum Role {
     Link(String),
     /// The libOS's `/proc`, `/sys` or `/dev`.
     Libos,
+    /// A vault, in a folder of the host's.
+    Encrypted {
+        /// Whether the guest may change it.
+        writable: bool,
+        /// The name of its key.
+        key: String,
+    },
 }

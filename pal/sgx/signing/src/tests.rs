@@ -1,7 +1,7 @@
 //! Measurement and signature against the `sgxs` crate and OpenSSL, and the file's defences.
 
 use crate::policy::Enclave;
-use crate::{Contents, Draft, Key, Signed, measure};
+use crate::{Contents, Draft, Interface, Key, Signed, measure};
 use goblin::elf::program_header::{PF_R, PF_W, PF_X, PT_DYNAMIC, PT_LOAD};
 use openssl::hash::Hasher;
 use openssl::pkey::PKey;
@@ -131,6 +131,18 @@ fn an_edit_with_a_fresh_checksum_fails_verification() {
         edit(&mut contents);
         assert!(reopen(&contents.encode(b"")).unwrap().verify().is_err());
     }
+}
+
+/// Whoever changes the layout, the file or the policy must keep this one launching. Its images are those of [`image`].
+#[test]
+fn a_file_of_the_first_release_is_still_laid_out_and_served() {
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/samples/format-1.signed.gz");
+    let mut first = reopen(&std::process::Command::new("gzip").args(["-dc", sample]).output().unwrap().stdout).unwrap();
+    assert_eq!(first.contents.interface, Interface { calls: 1, layout: 1 });
+    assert_eq!((first.policy.enclave, first.policy.mounts.len()), (SMALL, 4));
+    first.verify().unwrap();
+    first.contents.interface.calls = Interface::CURRENT.calls + 1;
+    assert!(first.check_interface().unwrap_err().0.contains("upgrade Graphene"));
 }
 
 #[test]

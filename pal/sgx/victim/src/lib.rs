@@ -26,8 +26,9 @@ pub const CHECKS: &[Check] = pal_conformance::checks! {
         reservations_have_no_pages, touches_nothing, threads_run_out,
     ]
     sessions: [to_a_child, from_a_child, handles, late_child, new_child]
-    streams: [opens, closes, reads, reads_fail, reads_go_on, writes, lists, flushes, accepts, describes, asks, seeks]
-    trusted: [opens, reads, reads_again, maps]
+    streams: [opens, closes, reads, reads_fail, reads_go_on, writes, lists, flushes, accepts, describes, asks, seeks,
+        quotes]
+    trusted: [opens, reads, reads_again, maps, discards, finds]
     waiting: [locks_hold, deadlines_hold, readiness_is_cut, time_goes_on, alarms, yields]
 };
 

@@ -72,3 +72,9 @@ pub fn asks() {
 pub fn seeks() {
     caught(change(&file(), Change::Cursor(Whence::Start, 0)));
 }
+
+pub fn quotes() {
+    let quoting = device(Device::Attestation(Evidence::Quote)).or_fail();
+    cue();
+    caught(write(&quoting, &[0; Evidence::DATA]));
+}

@@ -21,6 +21,8 @@ fn is_read_whole(file: &Handle, expected: &[u8]) -> bool {
 
 pub fn opens() {
     new_file("forged", &pattern().into_iter().rev().collect::<alloc::vec::Vec<_>>());
+    // The hash tree is a file too, and has lies of its own.
+    large().or_fail();
     cue();
     assert!(!large().is_ok_and(|file| is_read_whole(&file, &pattern())));
 }
@@ -43,4 +45,21 @@ pub fn maps() {
     let (file, pages) = (large().or_fail(), Pages::unmapped(pattern().len() / PAGE_SIZE));
     cue();
     pages.map(&file, 0, Protection::READ, MapFlags::empty()).fails_with(Error::Io);
+}
+
+pub fn discards() {
+    let (file, pages) = (large().or_fail(), Pages::unmapped(pattern().len() / PAGE_SIZE));
+    pages.map(&file, 0, Protection::READ, MapFlags::empty()).or_fail();
+    pages.page(0).change(PageChange::Protect(Protection::READ | Protection::WRITE)).or_fail();
+    cue();
+    pages.page(1).change(PageChange::Discard).or_fail();
+    assert_eq!(pages.page(1).get(), pattern()[PAGE_SIZE]);
+    let _ = pages.page(0).change(PageChange::Discard);
+    panic!("the program goes on with zeros");
+}
+
+pub fn finds() {
+    cue();
+    let _ = large();
+    panic!("the program goes on without the file");
 }

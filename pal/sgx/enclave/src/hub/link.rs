@@ -33,9 +33,8 @@ fn unbreached<T>(outcome: Result<T, Breach>) -> T {
 }
 
 const PROCESSOR: Processor = Processor {
-    // SAFETY: a report is plain bytes, with no padding.
-    report: |data| unsafe { core::mem::transmute(identity::report(&identity::own_target(), data)) },
-    // SAFETY: the same, and any bytes are a report.
+    report: |data| identity::report_for(&identity::own_target_bytes(), data),
+    // SAFETY: a report is integers with no padding between them, so any bytes are one.
     is_genuine: |report| identity::verify(&unsafe { core::mem::transmute::<Report, sgx_types::sgx_report_t>(*report) }),
 };
 

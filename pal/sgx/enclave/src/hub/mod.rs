@@ -57,23 +57,33 @@ pub struct Boot {
     pub config: Vec<u8>,
     /// The roots of the private mounts.
     pub roots: Vec<Handle>,
+    /// The user and the group of the sandbox's own files, which are the keeper's too.
+    pub owner: (u32, u32),
 }
 
 /// Joins the sandbox if the host says that there is one, and else founds it, with private mounts whose roots have
 /// these permissions. A host that lies about that only gets a new sandbox, as it could by launching one.
-pub fn start(config: Vec<u8>, permissions: &[u32], private_size: Option<u64>, owner: (u32, u32)) -> Boot {
-    let (side, identity, creator, roots, config) = match HostStream::creator() {
+///
+/// Only the founder makes the config, which holds the sandbox's keys.
+pub fn start(
+    config: impl FnOnce() -> Vec<u8>,
+    permissions: &[u32],
+    private_size: Option<u64>,
+    owner: (u32, u32),
+) -> Boot {
+    let (side, identity, creator, roots, config, owner) = match HostStream::creator() {
         Ok(carrier) => {
             let (member, welcome, config) = Member::join(carrier);
-            (Side::Member(member), welcome.process, Some(welcome.creator), welcome.roots, config)
+            (Side::Member(member), welcome.process, Some(welcome.creator), welcome.roots, config, welcome.owner)
         }
         Err(_) => {
+            let config = config();
             let (keeper, roots) = Keeper::found(config.clone(), permissions, private_size, owner);
-            (Side::Keeper(keeper), Id::FIRST, None, roots, config)
+            (Side::Keeper(keeper), Id::FIRST, None, roots, config, owner)
         }
     };
     *STATE.lock() = Some(State { side, news: News::default(), identity, creator });
-    Boot { config, roots: roots.into_iter().map(Shared::handle).collect() }
+    Boot { config, roots: roots.into_iter().map(Shared::handle).collect(), owner }
 }
 
 /// Sends the message that `make` gives for a tag, and waits for the reply. The hub never keeps a request waiting.

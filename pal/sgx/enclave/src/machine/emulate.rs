@@ -5,6 +5,9 @@ use crate::shield;
 use pal_abi::{Cause, Clock, Context};
 
 const INT3: u8 = 0xcc;
+const CPUID: &[u8] = &[0x0f, 0xa2];
+const RDTSC: &[u8] = &[0x0f, 0x31];
+const RDTSCP: &[u8] = &[0x0f, 0x01, 0xf9];
 
 /// Only for a byte that the processor has fetched, so that it can be read.
 fn code(address: u64) -> u8 {
@@ -12,23 +15,33 @@ fn code(address: u64) -> u8 {
     unsafe { (address as *const u8).read_volatile() }
 }
 
+fn is_at(rip: u64, bytes: &[u8]) -> bool {
+    (rip..).zip(bytes).all(|(address, &byte)| code(address) == byte)
+}
+
+/// After a general protection fault, which these raise where the host's kernel has turned them off.
+pub fn forbidden(context: &mut Context) -> Option<Cause> {
+    let is_emulated = [CPUID, RDTSC, RDTSCP].iter().any(|bytes| is_at(context.rip, bytes));
+    if is_emulated { instruction(context) } else { Some(Cause::General) }
+}
+
 /// After an invalid opcode: does what the instruction would, or says which exception it stands for.
 pub fn instruction(context: &mut Context) -> Option<Cause> {
     let rip = context.rip;
-    let is = |bytes: &[u8]| (rip..).zip(bytes).all(|(address, &byte)| code(address) == byte);
+    let is = |bytes: &[u8]| is_at(rip, bytes);
     let (len, cause) = if is(&[0x0f, 0x05]) {
         (context.rcx, context.r11) = (rip + 2, context.rflags);
         (2, Some(Cause::Syscall))
-    } else if is(&[0x0f, 0xa2]) {
+    } else if is(CPUID) {
         // The rest of the vector state is the guest's, and live while the libOS and the PAL run.
         let xfrm = if header().guest().contains(rip as usize) { processor::xfrm() } else { sgx_types::SGX_XFRM_LEGACY };
         let answer = processor::cpuid(context.rax as u32, context.rcx as u32, xfrm);
         [context.rax, context.rbx, context.rcx, context.rdx] = answer.map(u64::from);
         (2, None)
-    } else if is(&[0x0f, 0x31]) {
+    } else if is(RDTSC) {
         read_time_stamp(context);
         (2, None)
-    } else if is(&[0x0f, 0x01, 0xf9]) {
+    } else if is(RDTSCP) {
         read_time_stamp(context);
         context.rcx = 0;
         (3, None)

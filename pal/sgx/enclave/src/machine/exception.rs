@@ -143,6 +143,8 @@ fn cause_of_fault(fault: Fault, context: &mut Context) -> Option<Cause> {
     let cause = match fault.vector {
         vector::PAGE => cause_of_page_fault(fault, context.rip as usize)?,
         vector::INVALID_OPCODE => emulate::instruction(context)?,
+        // Some processors give this for a jump to an address that can't exist, with RIP at that address.
+        vector::GENERAL if (context.rip as usize) < header().size => emulate::forbidden(context)?,
         vector::BREAKPOINT => emulate::breakpoint(context),
         vector::DIVIDE => Cause::Divide,
         vector::DEBUG => Cause::Step,

@@ -2,7 +2,7 @@
 
 use super::sync::RawMutex;
 use super::{header, pages};
-use core::alloc::Layout;
+use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use pal_abi::Range;
@@ -11,10 +11,52 @@ use talc::base::{Talc, binning::Binning};
 const STEP: usize = 256 << 10;
 
 static HAS_RUN_OUT: AtomicBool = AtomicBool::new(false);
+static WIPES: AtomicBool = AtomicBool::new(false);
 
 #[cfg_attr(freestanding, global_allocator)]
 #[cfg_attr(not(freestanding), used)]
-static HEAP: talc::TalcLock<RawMutex, Growth> = talc::TalcLock::new(Growth { used: 0, end: None });
+static HEAP: Heap = Heap(talc::TalcLock::new(Growth { used: 0, end: None }));
+
+struct Heap(talc::TalcLock<RawMutex, Growth>);
+
+// SAFETY: each call is passed on as it came, and only a block that is being given up is written to.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise, by which the block is this long and no longer used.
+        unsafe {
+            if WIPES.load(Relaxed) {
+                block.write_bytes(0, layout.size());
+                core::hint::black_box(block);
+            }
+            self.0.dealloc(block, layout);
+        }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise. The new block is another, and as long as what is copied.
+        unsafe {
+            if !WIPES.load(Relaxed) {
+                return self.0.realloc(block, layout, size);
+            }
+            let new = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            if !new.is_null() {
+                new.copy_from_nonoverlapping(block, size.min(layout.size()));
+                self.dealloc(block, layout);
+            }
+            new
+        }
+    }
+}
+
+/// From now on, whatever is freed is wiped. So no copy of a key lingers, not even one that rustls has made.
+pub fn wipe_what_is_freed() {
+    WIPES.store(true, Relaxed);
+}
 
 /// In bytes.
 pub fn capacity() -> usize {

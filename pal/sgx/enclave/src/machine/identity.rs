@@ -15,9 +15,21 @@ pub fn own() -> &'static sgx_report_body_t {
 }
 
 /// The target of a report that this enclave, and any like it on this machine, can verify.
-pub fn own_target() -> sgx_target_info_t {
+fn own_target() -> sgx_target_info_t {
     let &sgx_report_body_t { mr_enclave, attributes, misc_select, config_id, config_svn, .. } = own();
     sgx_target_info_t { mr_enclave, attributes, misc_select, config_id, config_svn, ..Default::default() }
+}
+
+/// A report as it travels. Any bytes are a target.
+pub fn report_for(target: &[u8; size_of::<sgx_target_info_t>()], data: &[u8; 64]) -> [u8; size_of::<sgx_report_t>()] {
+    // SAFETY: both structures are integers with no padding between them.
+    unsafe { core::mem::transmute(report(&core::mem::transmute::<[u8; 512], sgx_target_info_t>(*target), data)) }
+}
+
+/// [`own_target`], as it travels.
+pub fn own_target_bytes() -> [u8; size_of::<sgx_target_info_t>()] {
+    // SAFETY: the structure is integers with no padding between them.
+    unsafe { core::mem::transmute(own_target()) }
 }
 
 /// Whether this processor made the report, for this enclave.

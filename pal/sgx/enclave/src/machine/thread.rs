@@ -59,6 +59,14 @@ pub fn wants_attention() -> bool {
     attention().load(SeqCst) != 0
 }
 
+/// Does `work` as if nobody had asked for the thread's attention before it began.
+pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
+    let asked = attention().swap(0, SeqCst);
+    let outcome = work();
+    attention().fetch_or(asked, SeqCst);
+    outcome
+}
+
 /// Where the calling thread's next call goes. An exception may come in the middle of one, and has its own.
 pub fn frame() -> &'static Frame {
     let control = Control::own();

@@ -3,7 +3,7 @@
 
 use crate::buffers::{Sinks, Sources};
 use crate::object::Object;
-use crate::shield;
+use crate::{attestation, shield};
 use pal_abi::launch::{MAX_MESSAGE, Order, Report, VaultNews};
 use pal_abi::{Error, Result, Transfer};
 
@@ -28,7 +28,11 @@ impl Object for Launcher {
 
     fn write(&self, _: &Transfer, sources: &mut Sources<'_>) -> Result<usize> {
         let message = sources.take_vec(MAX_MESSAGE)?;
-        shield::report(&postcard::from_bytes(&message).or(Err(Error::Invalid))?);
+        let report = postcard::from_bytes(&message).or(Err(Error::Invalid))?;
+        if let Report::Vault(mount, VaultNews::Root(root)) = report {
+            attestation::keep_root(mount as usize, root);
+        }
+        shield::report(&report);
         Ok(message.len())
     }
 }

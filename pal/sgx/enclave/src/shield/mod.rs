@@ -151,6 +151,12 @@ pub fn abort(lie: &str) -> ! {
     abort_with(format_args!("{lie}"))
 }
 
+/// Ends the enclave because of a problem that the launcher is to explain.
+pub fn give_up(problem: EnclaveProblem) -> ! {
+    report(&pal_abi::launch::Report::EnclaveProblem(problem));
+    exit(ABORTED)
+}
+
 /// Encodes the report by hand, since the heap may be what caught the host.
 #[cold]
 fn abort_with(lie: core::fmt::Arguments<'_>) -> ! {

@@ -1,7 +1,7 @@
 //! A handle to a trusted file, directory or link.
 
 use super::tree::{Lazy, Tree, blame};
-use super::volume::{Volume, join};
+use super::volume::{Volume, join, signed};
 use crate::buffers::Sinks;
 use crate::machine::sync::Mutex;
 use crate::object::{self, Object};
@@ -106,8 +106,7 @@ impl Node {
         };
         let has_all = (first > 0 || add(b".", own))
             && (first > 1 || add(b"..", &self.find(b"..")?.1))
-            && list(&Tree, page, first.saturating_sub(2), &mut |entry| add(&entry.name, entry))
-                .map_err(|fault| self.volume.explain(fault, &self.path))?;
+            && signed(list(&Tree, page, first.saturating_sub(2), &mut |entry| add(&entry.name, entry)));
         if records.is_empty() && !has_all {
             return Err(Error::Invalid);
         }

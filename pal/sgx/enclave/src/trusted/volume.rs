@@ -30,7 +30,7 @@ impl Volume {
 
     pub fn root(&self) -> Result<Entry> {
         if let Backing::Trusted(top) = self.backing {
-            return find(&Tree, top, b"").map_err(|fault| self.explain(fault, b""))?.ok_or(Error::Io);
+            return signed(find(&Tree, top, b"")).ok_or(Error::Io);
         }
         let size = self.text().ok_or(Error::Io)?.len() as u64;
         let body = Body::File(Some(Content { size, root: Default::default(), levels: 0 }));
@@ -42,9 +42,7 @@ impl Volume {
         for name in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
             entry = match entry.body {
                 Body::Directory(_) if name.len() > NAME_MAX => return Err(Error::NameTooLong),
-                Body::Directory(Some(page)) => {
-                    find(&Tree, page, name).map_err(|fault| self.explain(fault, b""))?.ok_or(Error::NotFound)?
-                }
+                Body::Directory(Some(page)) => signed(find(&Tree, page, name)).ok_or(Error::NotFound)?,
                 Body::Directory(None) => return Err(Error::Denied),
                 Body::Symlink(_) => return Err(Error::Symlink),
                 Body::File(_) => return Err(Error::NotDirectory),
@@ -77,6 +75,15 @@ impl Volume {
         }));
         Error::Io
     }
+}
+
+/// What the tree says of names. A program takes any error for a missing file, and goes on without it or takes the next
+/// on its path, so a host that withholds a page ends the enclave.
+pub fn signed<T>(outcome: core::result::Result<T, Fault<Error>>) -> T {
+    outcome.unwrap_or_else(|fault| match fault {
+        Fault::Other(_) => shield::abort("it wouldn't read the names in the signed manifest"),
+        Fault::Tree | Fault::File => shield::give_up(EnclaveProblem::TreeChanged),
+    })
 }
 
 pub fn join(directory: &[u8], path: &[u8]) -> Vec<u8> {

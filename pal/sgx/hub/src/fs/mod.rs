@@ -69,7 +69,7 @@ pub struct Files {
     nodes: BTreeMap<NodeId, Node>,
     entries: BTreeMap<EntryId, Entry>,
     pub budget: Budget,
-    owner: (u32, u32),
+    pub owner: (u32, u32),
     clock: fn() -> u64,
     last_device: u64,
     last_node: u64,

@@ -71,6 +71,10 @@ pub struct Verifier {
 }
 
 impl Verifier {
+    fn key_in<'a>(&self, report: &'a [u8]) -> Option<&'a [u8]> {
+        report.get(KEY)
+    }
+
     fn check_report(&self, shown: &[u8]) -> Result<(), Error> {
         let report: &Report = shown.try_into().map_err(|_| CertificateError::BadEncoding)?;
         let is_twin = (self.processor.is_genuine)(report) && report[IDENTITY] == self.own[IDENTITY];
@@ -79,7 +83,7 @@ impl Verifier {
     }
 }
 
-/// The methods that rustls's two kinds of verifier have in common.
+/// The methods that all our verifiers have in common. Each has `key_in`, which finds the peer's Ed25519 key.
 macro_rules! signature_checks {
     () => {
         fn verify_tls12_signature(
@@ -94,10 +98,10 @@ macro_rules! signature_checks {
         fn verify_tls13_signature(
             &self,
             message: &[u8],
-            report: &CertificateDer<'_>,
+            shown: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            let key = UnparsedPublicKey::new(&ED25519, report.get(KEY).ok_or(CertificateError::BadEncoding)?);
+            let key = UnparsedPublicKey::new(&ED25519, self.key_in(shown).ok_or(CertificateError::BadEncoding)?);
             key.verify(message, signed.signature()).map_err(|_| CertificateError::BadSignature)?;
             Ok(HandshakeSignatureValid::assertion())
         }
@@ -107,6 +111,7 @@ macro_rules! signature_checks {
         }
     };
 }
+pub(super) use signature_checks;
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(

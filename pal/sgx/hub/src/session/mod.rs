@@ -4,9 +4,11 @@
 //! there: they are attached to the records, and taken in order. They are the host's to lie about in any case.
 
 mod attestation;
+mod remote;
 mod tls;
 
 pub use attestation::{Processor, Report, is_reserved};
+pub use remote::Remote;
 
 use crate::{Cargo, Parcel};
 use alloc::boxed::Box;
@@ -31,7 +33,7 @@ pub enum Role {
 /// What the host has done to a session, which is then of no more use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breach {
-    /// The peer isn't an enclave like this one, on this processor, in the other role.
+    /// The peer isn't an enclave like this one, on this processor, in the other role; or isn't the expected server.
     Stranger,
     /// A record was changed, made up, repeated, dropped or moved.
     Tampering,

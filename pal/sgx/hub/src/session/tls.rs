@@ -6,14 +6,16 @@ use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 use ring::rand::{SecureRandom as _, SystemRandom};
+use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, UnbufferedClientConnection};
 use rustls::crypto::ring::{cipher_suite, kx_group};
 use rustls::crypto::{CryptoProvider, GetRandomFailed, KeyProvider, SecureRandom, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{Ipv4Addr, PrivateKeyDer, UnixTime};
 use rustls::server::UnbufferedServerConnection;
-use rustls::sign::SigningKey;
+use rustls::sign::{SigningKey, SingleCertAndKey};
 use rustls::time_provider::TimeProvider;
 use rustls::unbuffered::{ConnectionState, EncodeError, EncryptError, UnbufferedStatus};
+use rustls::version::TLS13;
 use rustls::{ClientConfig, ServerConfig};
 
 /// What rustls needs around it. Its own provider would add every algorithm to the enclave's image.
@@ -64,32 +66,44 @@ pub struct Traffic<'a> {
     pub records_out: &'a mut Vec<u8>,
 }
 
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(CryptoProvider {
+        cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
+        kx_groups: vec![kx_group::X25519],
+        signature_verification_algorithms: WebPkiSupportedAlgorithms { all: &[], mapping: &[] },
+        secure_random: &Surroundings,
+        key_provider: &Surroundings,
+    })
+}
+
 impl Tls {
     pub fn new(role: Role, processor: Processor) -> Result<Self, rustls::Error> {
-        let provider = Arc::new(CryptoProvider {
-            cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
-            kx_groups: vec![kx_group::X25519],
-            signature_verification_algorithms: WebPkiSupportedAlgorithms { all: &[], mapping: &[] },
-            secure_random: &Surroundings,
-            key_provider: &Surroundings,
-        });
-        let ((shown, verifier), versions) = (attestation::credentials(role, processor)?, [&rustls::version::TLS13]);
+        let (shown, verifier) = attestation::credentials(role, processor)?;
         if role == Role::Hub {
-            let mut config = ClientConfig::builder_with_details(provider, Arc::new(Surroundings))
-                .with_protocol_versions(&versions)?
-                .dangerous()
-                .with_custom_certificate_verifier(verifier)
-                .with_client_cert_resolver(shown);
-            config.resumption = Resumption::disabled();
-            UnbufferedClientConnection::new(Arc::new(config), Ipv4Addr::from([0; 4]).into()).map(Self::Client)
-        } else {
-            let mut config = ServerConfig::builder_with_details(provider, Arc::new(Surroundings))
-                .with_protocol_versions(&versions)?
-                .with_client_cert_verifier(verifier)
-                .with_cert_resolver(shown);
-            config.send_tls13_tickets = 0;
-            UnbufferedServerConnection::new(Arc::new(config)).map(Self::Server)
+            return Self::client(shown, verifier, None);
         }
+        let mut config = ServerConfig::builder_with_details(provider(), Arc::new(Surroundings))
+            .with_protocol_versions(&[&TLS13])?
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(shown);
+        config.send_tls13_tickets = 0;
+        UnbufferedServerConnection::new(Arc::new(config)).map(Self::Server)
+    }
+
+    /// `protocol` is a name for ALPN.
+    pub fn client(
+        shown: Arc<SingleCertAndKey>,
+        verifier: Arc<dyn ServerCertVerifier>,
+        protocol: Option<&[u8]>,
+    ) -> Result<Self, rustls::Error> {
+        let mut config = ClientConfig::builder_with_details(provider(), Arc::new(Surroundings))
+            .with_protocol_versions(&[&TLS13])?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier)
+            .with_client_cert_resolver(shown);
+        config.resumption = Resumption::disabled();
+        config.alpn_protocols.extend(protocol.map(Vec::from));
+        UnbufferedClientConnection::new(Arc::new(config), Ipv4Addr::from([0; 4]).into()).map(Self::Client)
     }
 
     /// Does all that can be done. Gives whether the peer is attested, and so whether `plain_out` was sealed.

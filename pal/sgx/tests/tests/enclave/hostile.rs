@@ -10,7 +10,9 @@ fn has_ended_well(lie: &Lie, end: &mut End) -> bool {
     let was_told = !end.take(&format!("{TOLD:?}")).is_empty();
     // These come with an error, or are the check's own.
     for news in ["EnclaveProblem(FileChanged", "EnclaveProblem(TreeChanged", "SharingRefused"] {
-        end.take(news);
+        if !matches!(lie.outcome, Outcome::Caught(words) if news.ends_with(words)) {
+            end.take(news);
+        }
     }
     was_told
         && match lie.outcome {

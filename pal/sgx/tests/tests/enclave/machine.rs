@@ -13,6 +13,7 @@ fn cpuid_and_rdtsc_are_emulated() {
     let cpuid = if can_fault { "cpuid" } else { "" };
     passes("edmm", "processor::instructions_are_emulated", &[cpuid]);
     passes("sgx1", "processor::instructions_are_emulated", &[cpuid, "rdtsc"]);
+    passes("edmm,no-tsc", "processor::instructions_are_emulated", &[cpuid, "rdtsc"]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! All of it is written against [`Driver`], the kernel's interface. The simulator is a model of the kernel and the
 //! processor behind that same interface.
 
+mod aesm;
 mod driver;
 mod enclave;
 mod signals;
@@ -23,7 +24,7 @@ use enclave::Blueprint;
 use once_cell::race::OnceBox;
 use pal_abi::launch::{Config, EnclaveProblem};
 use pal_abi::*;
-use sgx_calls::PageRequest;
+use sgx_calls::{PageRequest, Quote};
 use sgx_layout::entry::Parcel;
 use sgx_layout::{Parts, cpuid::Leaf};
 use sgx_manifest::{Backend, Launch};
@@ -34,6 +35,8 @@ struct Machine {
     support: &'static Support,
     simulator: Option<&'static Simulator>,
     cpuid: Vec<Leaf>,
+    /// The socket of the quoting service.
+    quoting: Option<&'static Handle>,
 }
 
 static MACHINE: OnceBox<Machine> = OnceBox::new();
@@ -58,7 +61,8 @@ pub fn launch(support: &'static Support, server: Server) -> ! {
         }
     };
     let cpuid = simulator.iter().flat_map(|simulator| simulator.cpuid()).chain(launch.cpuid.drain(..)).collect();
-    let machine = MACHINE.get_or_init(|| Box::new(Machine { support, simulator, cpuid }));
+    let quoting = start().mounts.get(launch.signed_mount + 1);
+    let machine = MACHINE.get_or_init(|| Box::new(Machine { support, simulator, cpuid, quoting }));
     signals::catch();
     let driver: &'static dyn Driver = match simulator {
         Some(simulator) => simulator,
@@ -81,7 +85,8 @@ fn build(driver: &'static dyn Driver, launch: &Launch) -> core::result::Result<E
     let unreadable = |error| EnclaveProblem::LaunchFailed(format!("the signed manifest can't be read ({error:?})"));
     let parts = launch.parts;
     let extents = [parts.pal, parts.libos, parts.measured, parts.sigstruct];
-    let (window, [trusted_pal, libos, measured, signatures]) = map_parts(extents).map_err(unreadable)?;
+    let (window, [trusted_pal, libos, measured, signatures]) =
+        map_parts(launch.signed_mount, extents).map_err(unreadable)?;
     let (size, threads, debug) = (launch.enclave_size, launch.threads, launch.debug);
     let blueprint = Blueprint { parts: Parts { pal: trusted_pal, libos, measured }, signatures, size, threads, debug };
     let enclave = Enclave::build(driver, &machine().cpuid, &blueprint);
@@ -91,9 +96,12 @@ fn build(driver: &'static dyn Driver, launch: &Launch) -> core::result::Result<E
 }
 
 /// Maps the signed manifest's parts, where the threads' frames will be.
-fn map_parts(extents: [Extent; 4]) -> Result<(Range, [&'static [u8]; 4])> {
-    let place =
-        Place { base: start().mounts.last().ok_or(Error::NotFound)?, path: b""[..].into(), resolve: Resolve::Plain };
+fn map_parts(mount: usize, extents: [Extent; 4]) -> Result<(Range, [&'static [u8]; 4])> {
+    let place = Place {
+        base: start().mounts.get(mount).ok_or(Error::NotFound)?,
+        path: b""[..].into(),
+        resolve: Resolve::Plain,
+    };
     let (access, mode, flags) = (Access::Read, StreamMode::empty(), OpenFlags::empty());
     let file = pal().stream_open(&Uri::File(FileOpen { place, access, mode, flags, create: Create::No }))?.stream;
     let first = extents.iter().map(|extent| extent.offset).min().unwrap_or(0);
@@ -117,4 +125,17 @@ fn map_parts(extents: [Extent; 4]) -> Result<(Range, [&'static [u8]; 4])> {
 /// The host's part in a change that the enclave makes to its pages.
 pub fn pages(range: Range, request: PageRequest) -> Result<()> {
     enclave().change_pages(range, request)
+}
+
+/// Asks the platform's quoting enclave, or the simulator's.
+pub fn quote(request: Quote<'_>) -> Result<Vec<u8>> {
+    match (machine().quoting, machine().simulator, request) {
+        (Some(service), _, request) => aesm::ask(service, request).map_err(|why| {
+            serve::tell_problem(EnclaveProblem::Attestation(format!("the quoting service (aesmd) {why}")));
+            Error::Io
+        }),
+        (None, Some(_), Quote::Target) => Ok(sim::keys::quoting_target()),
+        (None, Some(_), Quote::Of(report)) => sim::keys::quote(report).ok_or(Error::Invalid),
+        (None, None, _) => Err(Error::NotFound),
+    }
 }

@@ -11,6 +11,7 @@ mod transfer;
 
 pub use counts::count_async_exit;
 pub use threads::attach;
+pub use transfer::tell_problem;
 
 use crate::host::pal;
 use crate::machine;
@@ -113,6 +114,11 @@ pub fn answer(thread: u32, frame: &Frame) {
         Number::Exit => exchange.reply(|Exit(code), _| {
             counts::report();
             pal().process_exit(code).map(drop)
+        }),
+        Number::Quote => exchange.reply(|request: Quote<'_>, data| {
+            let answer = machine::quote(request)?;
+            data[..answer.len()].copy_from_slice(&answer);
+            Ok(answer.len() as u32)
         }),
     }
 }

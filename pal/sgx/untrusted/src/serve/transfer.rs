@@ -73,6 +73,11 @@ pub fn tell_launcher(message: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// For a problem that the enclave can only see as an error.
+pub fn tell_problem(problem: launch::EnclaveProblem) {
+    let _ = postcard::to_allocvec(&launch::Report::EnclaveProblem(problem)).map(|message| tell_launcher(&message));
+}
+
 pub fn take_order() -> Result<launch::Order> {
     let mut message = [0; sgx_calls::MAX_REPLY - 1];
     let len = read_into(launcher()?, &Transfer::next(TransferFlags::NO_WAIT), &mut message)?;

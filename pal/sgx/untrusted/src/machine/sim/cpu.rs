@@ -118,6 +118,9 @@ impl Simulator {
                 (error_code, address) = (0, at);
                 Some(vector)
             }
+            Cause::General if self.model.no_tsc && (is(&[0x0f, 0x31]) || is(&[0x0f, 0x01, 0xf9])) => {
+                Some(vector::GENERAL)
+            }
             // All of these are invalid in an enclave: SYSCALL, INT, CPUID, and RDTSC and RDTSCP without SGX2.
             Cause::Syscall | Cause::ForeignSyscall | Cause::Breakpoint => {
                 context.rip -= if cause == Cause::Breakpoint && is_code(enclave, rip - 1, &[0xcc]) { 1 } else { 2 };

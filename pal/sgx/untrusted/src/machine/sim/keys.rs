@@ -1,12 +1,19 @@
-//! EREPORT and EGETKEY. A key depends on what it would on a processor, except for the secret: anyone can derive it.
+//! EREPORT, EGETKEY and the quoting enclave.
+//!
+//! A key depends on what it would on a processor, except for the secret: anyone can derive it.
 
 use aes::Aes128;
+use alloc::vec::Vec;
 use cmac::{Cmac, Mac};
+use pal_abi::Evidence;
+use sgx_calls::QUOTED_BODY;
 use sgx_types::*;
 use zerocopy::IntoBytes;
 
 /// It marks every report as simulated.
-pub const CPU_SVN: [u8; 16] = *b"graphene-sgx-sim";
+pub const CPU_SVN: [u8; 16] = sgx_layout::SIMULATED;
+
+const QUOTING_ENCLAVE: sgx_measurement_t = sgx_measurement_t { m: *b"the simulated quoting enclave   " };
 
 /// EGETKEY's error codes.
 const INVALID_ATTRIBUTE: u32 = 2;
@@ -66,4 +73,21 @@ pub fn egetkey(own: &sgx_report_body_t, request: &sgx_key_request_t) -> Result<[
         ..SGX_KEYSELECT_REPORT => Err(INVALID_ATTRIBUTE),
         _ => Err(INVALID_KEYNAME),
     }
+}
+
+pub fn quoting_target() -> Vec<u8> {
+    [&QUOTING_ENCLAVE.m[..], &[0; Evidence::TARGET - SGX_HASH_SIZE]].concat()
+}
+
+/// An ECDSA quote of version 3 in its layout alone: it has zeros for signatures and keys, and no certificate. `None`
+/// unless the report is genuine, and addressed to the quoting enclave.
+pub fn quote(report: &[u8]) -> Option<Vec<u8>> {
+    /// Two signatures, a key, the quoting enclave's report, and the heads of two empty lists.
+    const SIGNATURE: usize = 3 * 64 + size_of::<sgx_report_body_t>() + 8;
+    let (body, rest) = report.split_at_checked(QUOTED_BODY.len())?;
+    let (&id, tag) = rest.split_first_chunk()?;
+    let key = report_key(&QUOTING_ENCLAVE, Default::default(), 0, &sgx_key_id_t { id });
+    let (header, signature_len) = ([3u16, 2, 0, 0, 0, 0], SIGNATURE as u32);
+    let parts = [header.as_bytes(), &sgx_layout::SIMULATED, &[0; 20], body, signature_len.as_bytes(), &[0; SIGNATURE]];
+    (mac(key, &[body]) == tag).then(|| parts.concat())
 }

@@ -9,13 +9,13 @@
 //! | `epc` | the state of each page, and EACCEPT, EACCEPTCOPY and EMODPE |
 //! | `vdso`, `tcs`, `cpu` | the vDSO, EENTER, ERESUME, EEXIT and asynchronous exits |
 //! | `leaves` | ENCLU inside the enclave |
-//! | `keys` | EREPORT and EGETKEY |
+//! | `keys` | EREPORT, EGETKEY and the quoting enclave |
 
 mod cpu;
 mod driver;
 mod epc;
 mod init;
-mod keys;
+pub mod keys;
 mod leaves;
 mod tcs;
 #[cfg(test)]
