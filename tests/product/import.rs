@@ -66,5 +66,18 @@ fn a_bad_template_is_named_and_nothing_is_written() {
     ] {
         import(&scratch, template).run().refuses(125, words);
     }
+    for (terms, words) in [(100_000, "not valid TOML"), (200_000, "the limit is 256 KiB")] {
+        import(&scratch, &format!("{{{{ 1{} }}}}", "|e".repeat(terms))).run().refuses(125, words);
+    }
     assert!(!scratch.path("app.toml").exists());
+}
+
+#[test]
+fn a_rendered_manifests_long_list_of_files_is_folded() {
+    let scratch = Scratch::default();
+    scratch.write("app/lib2/7", "word");
+    let files: String =
+        (0..5000).map(|number| format!("[[sgx.trusted_files]]\r\nuri = 'file:lib2/{number}'\r\n")).collect();
+    import(&scratch, &format!("\u{feff}[libos]\r\nentrypoint = '/usr/bin/cat'\r\n{files}")).run().success();
+    launch(&scratch, "--manifest app.toml cat lib2/7").run().prints("word");
 }

@@ -58,11 +58,13 @@ fn many_files_fold_into_their_directory_but_never_into_home() {
         scratch.write(&format!("../home/{}", number % 6), "");
     }
     scratch.write("../home/secret", "");
-    let script = "for n in {0..39}; do cat tree/$((n / 4))/$((n % 4))/leaf; done; cat ~/{0..5}; ls ~ > ~/out";
+    let script = "for n in {0..39}; do cat tree/$((n / 4))/$((n % 4))/leaf; done; cat ~/{0..5}; \
+        mkdir -p ~/.local/share/app; echo run >> ~/.local/share/app/log; ls ~ > ~/out";
     let manifest = written(&scratch, &init(&scratch, "").args(shell(script)).run());
     assert!(manifest.contains("work/tree\" }") && manifest.lines().count() < 25, "{manifest}");
     assert!(manifest.contains("Note: it listed"), "{manifest}");
     again(&scratch).run().success();
+    assert_eq!(scratch.read("../home/.local/share/app/log"), "run\nrun\n");
     assert_eq!(scratch.read("../home/out"), "0\n1\n2\n3\n4\n5\nout\n");
 }
 

@@ -48,7 +48,9 @@ pub(super) fn grammar() -> Command {
                 .about("Manage the patched glibc of --libc patched")
                 .subcommand_required(true)
                 .subcommand(
-                    Command::new("build").about("Build it from the package glibc-source, and install it in ~/.cache"),
+                    Command::new("build")
+                        .after_help("Examples:\n  graphene libc build")
+                        .about("Build it from the package glibc-source, and install it in ~/.cache"),
                 ),
         )
         .subcommand(device::grammar())

@@ -35,14 +35,8 @@ pub fn convert(
     variables: &BTreeMap<String, String>,
     output_folder: &Path,
 ) -> Result<(Draft, Vec<String>)> {
-    let source = Source::read(file)?;
     let folder = folder_of(file).unwrap_or_default();
-    let rendered = template::render(&show(file), source.text(), variables, &folder)?;
-    let source = if rendered.trim() == source.text().trim() {
-        source
-    } else {
-        Source::new(format!("{} (rendered)", show(file)), rendered.into())?
-    };
+    let source = template::render(Source::read(file)?, variables, &folder)?;
     let document = source.parse()?;
     let mut importer = Importer { keys: Keys::new(&source, &document)?, folder, output_folder, notes: Vec::new() };
 

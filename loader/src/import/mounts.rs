@@ -10,6 +10,9 @@ use crate::text::show;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+/// With more trusted files than this in the root, its directories are mounted in their place.
+const MAX_LISTED: usize = 64;
+
 pub struct Files {
     pub mounts: Vec<Item>,
     /// Where the guest had Gramine's C library.
@@ -83,12 +86,11 @@ impl<'a> Importer<'a> {
     }
 
     pub(super) fn mounts(&mut self) -> Result<Files> {
-        let (trusted, allowed) = (self.listed("sgx.trusted_files")?, self.listed("sgx.allowed_files")?);
+        let (mut mounts, mut libc_paths) = (BTreeMap::new(), Vec::new());
         let root = match self.keys.take("fs.root") {
             Some(table) => self.mount(table, "/".as_ref())?,
             None => Some(Mount::Host { host: self.folder.clone(), is_allowed: false }),
         };
-        let (mut mounts, mut libc_paths) = (BTreeMap::new(), Vec::new());
         for table in self.keys.items("fs.mounts")? {
             let guest = field(table, "path")?.ok_or_else(|| table.error("this mount has no `path`"))?;
             let guest = tidy(&Path::new("/").join(guest));
@@ -98,55 +100,66 @@ impl<'a> Importer<'a> {
                 None => {}
             }
         }
+        let root = mounts.remove(Path::new("/")).or(root);
+        let (trusted, allowed) = (self.listed("sgx.trusted_files")?, self.listed("sgx.allowed_files")?);
 
-        // Of the root, only what is listed is shown: mounted whole, it would hide the system directories.
-        let root = match mounts.remove(Path::new("/")).or(root) {
-            Some(Mount::Host { host, .. }) => Some((PathBuf::from("/"), host)),
-            Some(Mount::Encrypted { .. }) => {
-                self.notes.push(
-                    "fs.root: an encrypted root would hide the system; mount the vault at a path of its own".into(),
-                );
-                None
-            }
-            _ => None,
-        };
-        let views = mounts.iter().filter_map(|(guest, mount)| match mount {
-            Mount::Host { host, .. } => Some((guest.clone(), host.clone())),
-            _ => None,
+        // What is allowed inside a mount needs a writable one of its own.
+        let inner = mounts.iter().flat_map(|(guest, mount)| {
+            allowed.iter().filter_map(move |file| match mount {
+                Mount::Host { host, .. } => Some((guest.join(file.strip_prefix(host).ok()?), file.clone())),
+                _ => None,
+            })
         });
-        let views: Vec<_> = views.chain(root.clone()).collect();
-        let is_listless = trusted.is_empty() && allowed.is_empty();
-        if is_listless {
+        let inner: Vec<_> = inner.collect();
+        for (guest, host) in inner.into_iter().chain(self.parts_of_root(root, &trusted, &allowed)) {
+            mounts.entry(tidy(&guest)).or_insert(Mount::Host { host, is_allowed: false });
+        }
+        for mount in mounts.values_mut() {
+            if let Mount::Host { host, is_allowed } = mount {
+                *is_allowed = allowed.iter().any(|file| host.starts_with(file)) && !trusted.contains(host);
+            }
+        }
+        if trusted.is_empty() && allowed.is_empty() {
             self.notes.push(
                 "write access: no file is listed as allowed, so every mount is read-only; add access = \"rw\"".into(),
             );
         }
-        let whole = root
-            .iter()
-            .map(|(_, host)| host)
-            .filter(|host| is_listless || trusted.iter().chain(&allowed).any(|file| file == *host));
-        let entries =
-            whole.filter(|host| host.parent().is_some()).filter_map(|host| host.read_dir().ok()).flatten().flatten();
-        let entries: Vec<_> =
-            entries.map(|entry| entry.path()).filter(|path| !path.to_string_lossy().contains("/.")).collect();
-        let is_allowed = |host: &Path| allowed.iter().any(|file| host.starts_with(file));
-        for host in trusted.iter().chain(&allowed).chain(&entries) {
-            let seen = views
-                .iter()
-                .filter_map(|(guest, above)| Some((guest, tidy(&guest.join(host.strip_prefix(above).ok()?)))));
-            let mut seen: Vec<_> = seen.filter(|(_, guest)| guest.parent().is_some()).collect();
-            // A mount shows its trusted files already.
-            seen.retain(|(view, _)| view.parent().is_none() || is_allowed(host));
-            for (_, guest) in seen {
-                mounts.entry(guest).or_insert(Mount::Host { host: host.clone(), is_allowed: false });
-            }
-        }
-        for mount in mounts.values_mut() {
-            if let Mount::Host { host, is_allowed: flag } = mount {
-                *flag = is_allowed(host) && !trusted.contains(host);
-            }
-        }
         Ok(Files { mounts: self.spell(&mounts)?, libc_paths })
+    }
+
+    /// The guest's and the host's path of each listed file in the root. Mounted whole, it would hide the system.
+    fn parts_of_root(
+        &mut self,
+        root: Option<Mount>,
+        trusted: &[PathBuf],
+        allowed: &[PathBuf],
+    ) -> Vec<(PathBuf, PathBuf)> {
+        let root = match root {
+            Some(Mount::Host { host, .. }) => host,
+            Some(Mount::Encrypted { .. }) => {
+                self.notes.push(
+                    "fs.root: an encrypted root would hide the system; mount the vault at a path of its own".into(),
+                );
+                return Vec::new();
+            }
+            _ => return Vec::new(),
+        };
+        let inside = |files: &[PathBuf]| -> Vec<PathBuf> {
+            files.iter().filter_map(|file| Some(file.strip_prefix(&root).ok()?.into())).collect()
+        };
+        let mut parts = inside(trusted);
+        // Gramine's tools replace a directory with every file in it.
+        if parts.len() > MAX_LISTED {
+            parts = parts.iter().map(|part| part.iter().take(1).collect()).collect();
+        }
+        parts.extend(inside(allowed));
+        let is_whole = trusted.is_empty() && allowed.is_empty() || parts.contains(&PathBuf::new());
+        if is_whole && root.parent().is_some() {
+            let names = root.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+            parts.extend(names.filter(|name| !name.as_encoded_bytes().starts_with(b".")).map(PathBuf::from));
+        }
+        let parts = parts.into_iter().filter(|part| !part.as_os_str().is_empty());
+        parts.map(|part| (Path::new("/").join(&part), root.join(&part))).collect()
     }
 
     /// Leaves out what the defaults or a mount above give already.

@@ -2,17 +2,21 @@
 
 use crate::compat::Holdings;
 use crate::compat::libraries::{Linker, find_program};
-use crate::error::{Error, Result, fail};
+use crate::error::{Error, Result, fail, reason};
+use crate::manifest::source::Source;
 use minijinja::value::{Object, ObjectRepr, Rest, from_args};
 use minijinja::{AutoEscape, Environment, ErrorKind, State, UndefinedBehavior, Value};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, fmt, io};
+use std::{env, fmt, io, thread};
 
 /// Where Debian has Gramine. Nothing there is read.
 const GRAMINE: &str = "/usr/lib/x86_64-linux-gnu/gramine";
 const MAX_STEPS: u64 = 5_000_000;
+const MAX_TEMPLATE_KIB: usize = 256;
+/// An expression can be as deep as a template is long, and is compiled by recursion.
+const STACK_SIZE: usize = 1 << 30;
 const MAX_MIB: usize = 16;
 /// Those that the Makefile of nearly every example passes.
 const DEFAULTS: [(&str, &str); 2] = [("arch_libdir", "/lib/x86_64-linux-gnu"), ("log_level", "error")];
@@ -143,7 +147,30 @@ impl io::Write for Bounded {
     }
 }
 
-pub fn render(name: &str, text: &str, variables: &BTreeMap<String, String>, folder: &Path) -> Result<String> {
+fn text_of(source: &Source) -> Result<&str> {
+    if source.text().len() > MAX_TEMPLATE_KIB << 10 {
+        fail!("{}: this template is too large: the limit is {MAX_TEMPLATE_KIB} KiB", source.name());
+    }
+    Ok(source.text())
+}
+
+/// What a template gives, or `source` itself if it is none.
+pub fn render(source: Source, variables: &BTreeMap<String, String>, folder: &Path) -> Result<Source> {
+    if !["{{", "{%", "{#"].iter().any(|opening| source.text().contains(opening)) {
+        return Ok(source);
+    }
+    let rendered = thread::scope(|scope| {
+        let work = || evaluate(source.name(), text_of(&source)?, variables, folder);
+        let worker = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, work);
+        worker
+            .map_err(|error| Error(format!("can't start a thread: {}", reason(&error))))?
+            .join()
+            .expect("it doesn't panic")
+    });
+    Source::new(format!("{} (rendered)", source.name()), rendered?)
+}
+
+fn evaluate(name: &str, text: &str, variables: &BTreeMap<String, String>, folder: &Path) -> Result<Vec<u8>> {
     let mut jinja = Environment::new();
     jinja.set_undefined_behavior(UndefinedBehavior::Strict);
     jinja.set_auto_escape_callback(|_| AutoEscape::None);
@@ -154,9 +181,9 @@ pub fn render(name: &str, text: &str, variables: &BTreeMap<String, String>, fold
     });
     jinja.add_function("ldd", move |programs: Rest<String>| libraries(&for_ldd, &programs));
     jinja.set_loader(move |name| {
-        let source = crate::manifest::source::Source::read(&for_includes.join(name));
+        let source = Source::read(&for_includes.join(name));
         source
-            .map(|source| Some(source.text().to_owned()))
+            .and_then(|source| Ok(Some(text_of(&source)?.to_owned())))
             .map_err(|error| minijinja::Error::new(ErrorKind::BadInclude, error.0))
     });
     let gramine = [
@@ -198,5 +225,5 @@ pub fn render(name: &str, text: &str, variables: &BTreeMap<String, String>, fold
         }
         return Err(explain(error));
     }
-    Ok(String::from_utf8_lossy(&output.0).into_owned())
+    Ok(output.0)
 }

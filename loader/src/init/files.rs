@@ -61,7 +61,9 @@ pub fn plan(used: &BTreeSet<(PathUse, PathBuf)>, sockets: &[PathBuf], caller: &C
             continue;
         };
         planner.note_route(spelt, &path);
-        match path.ancestors().filter(|above| made.contains(*above)).last() {
+        // A first run may make ~/.local too, and what counts is its own folder in that.
+        let new = path.ancestors().filter(|above| made.contains(*above));
+        match new.clone().filter(|new| !planner.is_too_wide(new)).last().or(new.last()) {
             Some(new) => planner.need_entry(new, true),
             None if *how == PathUse::Connect && !sockets.contains(&path) => {
                 planner.notes.insert(format!(
