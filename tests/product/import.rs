@@ -36,10 +36,17 @@ fn a_template_becomes_a_manifest_that_runs() {
         sgx.enclave_size = "32M"
         sgx.max_threads = 8
         sgx.preheat_enclave = true
-        sgx.trusted_files = ["file:{{ gramine.runtimedir }}/", { uri = "file:scripts/" }, "file:job/"]
+        sgx.trusted_files = ["file:{{ gramine.runtimedir }}/", { uri = "file:scripts/" }, "file:job/", "file:lib/", "file:usr/"]
         sgx.allowed_files = ["file:job/logs", "file:/etc/passwd"]"#;
     let outcome = import(&scratch, template).args(["-Dentrypoint=/usr/bin/python3", "-D", "uid=6"]).run();
-    for left in ["network", "/dev/shm", "fs.insecure__keys", "sgx.preheat_enclave", "sgx.enclave_size"] {
+    for left in [
+        "network",
+        "hide the system's /usr",
+        "/dev/shm",
+        "fs.insecure__keys",
+        "sgx.preheat_enclave",
+        "sgx.enclave_size",
+    ] {
         assert!(outcome.success().contains(left), "{outcome}");
     }
     let manifest = scratch.read("app.toml");

@@ -5,7 +5,7 @@ use super::keys::field;
 use crate::error::Result;
 use crate::manifest::draft::{self, Item};
 use crate::manifest::reader::Value;
-use crate::policy::{Origin, Policy, Request};
+use crate::policy::{Origin, Policy, Request, Tree};
 use crate::text::show;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -111,7 +111,21 @@ impl<'a> Importer<'a> {
             })
         });
         let inner: Vec<_> = inner.collect();
-        for (guest, host) in inner.into_iter().chain(self.parts_of_root(root, &trusted, &allowed)) {
+        let usual = Policy::compile(Request::default(), &Default::default())?.tree;
+        let mut parts = self.parts_of_root(root, &trusted, &allowed);
+        parts.retain(|(guest, host)| {
+            let is_covered = libc_paths.iter().chain(mounts.keys()).any(|mount| guest.starts_with(mount));
+            let hides_system = guest != host && usual.get(guest).is_some_and(|node| node.origin == Origin::System);
+            if hides_system && !is_covered {
+                self.notes.push(format!(
+                    "{}: it would hide the system's {}; mount it elsewhere",
+                    show(host),
+                    show(guest)
+                ));
+            }
+            !is_covered && !hides_system
+        });
+        for (guest, host) in inner.into_iter().chain(parts) {
             mounts.entry(tidy(&guest)).or_insert(Mount::Host { host, is_allowed: false });
         }
         for mount in mounts.values_mut() {
@@ -124,7 +138,7 @@ impl<'a> Importer<'a> {
                 "write access: no file is listed as allowed, so every mount is read-only; add access = \"rw\"".into(),
             );
         }
-        Ok(Files { mounts: self.spell(&mounts)?, libc_paths })
+        Ok(Files { mounts: self.spell(&mounts, &usual)?, libc_paths })
     }
 
     /// The guest's and the host's path of each listed file in the root. Mounted whole, it would hide the system.
@@ -163,8 +177,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Leaves out what the defaults or a mount above give already.
-    fn spell(&mut self, mounts: &BTreeMap<PathBuf, Mount>) -> Result<Vec<Item>> {
-        let usual = Policy::compile(Request::default(), &Default::default())?.tree;
+    fn spell(&mut self, mounts: &BTreeMap<PathBuf, Mount>, usual: &Tree) -> Result<Vec<Item>> {
         let mut items = Vec::new();
         for (guest, mount) in mounts {
             let above =
