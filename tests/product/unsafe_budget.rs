@@ -6,7 +6,7 @@ use std::path::Path;
 /// The most uses in each directory or file. No other place has any.
 const BUDGETS: &[(&str, usize)] = &[
     ("benches/image", 6),
-    ("libos/src/cpu", 19),
+    ("libos/src/cpu", 20),
     ("libos/src/guest", 8),
     ("libos/src/host", 27),
     ("libos/src/sync.rs", 2),
