@@ -3,6 +3,7 @@
 use crate::caller::Caller;
 use crate::enclave::draft;
 use crate::error::{Result, fail};
+use crate::manifest::attestation::Attestation;
 use crate::manifest::{Manifest, Sgx};
 use crate::paths;
 use crate::policy::{Node, Policy, Request};
@@ -24,8 +25,9 @@ pub fn run(file: &OsStr) -> Result<()> {
         return super::inspect::print(&path, None, false);
     }
     let manifest = Manifest::load(&path)?;
-    let sgx =
-        manifest.sgx.or_else(|| manifest.mounts.iter().any(|mount| mount.signing.is_untrusted).then(Sgx::default));
+    let attested = describe_attestation(&manifest.attestation);
+    let is_for_sgx = !attested.is_empty() || manifest.mounts.iter().any(|mount| mount.signing.is_untrusted);
+    let sgx = manifest.sgx.or_else(|| is_for_sgx.then(Sgx::default));
     let passed = manifest.app.pass_env.clone();
     let set: Vec<_> = manifest.app.env.iter().map(|(name, value)| format!("{}={}", show(name), quote(value))).collect();
     let policy = Policy::compile(Request { manifest: Some(manifest), ..Request::default() }, &Caller::capture())?;
@@ -68,6 +70,7 @@ pub fn run(file: &OsStr) -> Result<()> {
     let limits = crate::policy::limits::in_force(&policy.limits);
     lines.push(format!("Limits       {}", if limits.is_empty() { "none".into() } else { limits.join(", ") }));
     lines.extend(sgx.iter().flat_map(|sgx| describe_enclave(sgx, &policy)));
+    lines.extend(attested);
     lines.push("\nFiles".into());
     let width = policy.tree.iter().map(|(path, _)| show(path).chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
     for (path, node) in policy.tree.iter().filter(|(_, node)| node.image().is_none()) {
@@ -76,6 +79,14 @@ pub fn run(file: &OsStr) -> Result<()> {
     }
     lines.push("No other file of the host's is visible.\n".into());
     super::print(&lines.join("\n"))
+}
+
+fn describe_attestation(Attestation { server, tls }: &Attestation) -> Vec<String> {
+    let server = server.iter().map(|(address, _)| format!("gets its secrets from {}", show(address)));
+    let tls = tls
+        .iter()
+        .map(|tls| format!("has an attested certificate for {} in {}", tls.names.join(", "), show(&tls.certificate)));
+    server.chain(tls).map(|note| format!("             {note}")).collect()
 }
 
 fn describe_enclave(Sgx { enclave, product_id, svn }: &Sgx, policy: &Policy) -> Vec<String> {

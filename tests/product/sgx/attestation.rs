@@ -190,6 +190,7 @@ fn the_program_starts_with_an_attested_certificate() {
     let scratch =
         with_output("cat /tmp/tls/cert > /out/cert; cat /tmp/key > /out/key; stat -c '%a %u' /tmp/key", table);
     quietly(&simulate(&scratch)).prints("600 0");
+    assert!(tool(&scratch, "check app.toml").run().success().contains("for a.example, 192.0.2.1 in /tmp/tls/cert"));
     let verify = |file: &str| tool(&scratch, &format!("verify {file} --enclave app.signed --allow-simulated")).run();
     verify("out/cert").success();
     assert_eq!(inspect(&scratch, "out/cert")["kind"], "attested certificate");

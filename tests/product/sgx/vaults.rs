@@ -75,6 +75,25 @@ fn only_a_debug_enclave_takes_a_key_from_its_host() {
 }
 
 #[test]
+fn a_changed_file_gives_eio_and_the_host_is_not_told_its_name() {
+    let scratch = with_vault(
+        "[ -e /vault/hidden ] || cat /data/text > /vault/hidden; cat /vault/hidden 2>&1 > /dev/null",
+        "mrsigner",
+        "}]",
+    );
+    sign(&scratch, "app.toml");
+    quietly(&simulate(&scratch)).prints("");
+    let mut stored = fs::read(scratch.path("vault/graphene.vault")).unwrap();
+    // Nearly all that follows the journal is that file.
+    let middle = stored.len() - 100_000;
+    stored[middle] ^= 1;
+    scratch.write("vault/graphene.vault", stored);
+    let outcome = quietly(&simulate(&scratch));
+    assert!(outcome.stdout.contains("Input/output error") && outcome.stderr.contains("tampered with"), "{outcome}");
+    assert!(!outcome.stderr.contains("hidden"), "{outcome}");
+}
+
+#[test]
 fn a_root_in_the_manifest_is_measured_and_one_on_the_host_is_refused() {
     let scratch = with_vault(COUNT, "mrsigner", ", root_file = 'root' }]");
     tool(&scratch, "sign app.toml --key key.pem -o app.signed").run().refuses(125, "graphene provision --root-file");

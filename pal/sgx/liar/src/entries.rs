@@ -72,6 +72,14 @@ pub fn put_frame_at_the_top(context: &mut Context) -> bool {
     at_first_entry(context, |_, hosting, _| hosting.frames[0] = 0usize.wrapping_sub(4096))
 }
 
+/// The clock gives each enclave of a sandbox another.
+pub fn invent_a_user(context: &mut Context) -> bool {
+    at_first_entry(context, |_, _, parcel| {
+        let time = sgx_untrusted::host::pal().system_time_query(pal_abi::Clock::Monotonic);
+        parcel.host_user = time.expect("there is a clock") as u32 >> 1;
+    })
+}
+
 pub fn put_parcel_inside(context: &mut Context) -> bool {
     at_first_entry(context, |context, _, _| context.rdx = INSIDE as u64)
 }

@@ -102,6 +102,7 @@ lies! {
     Entry "a launch record inside", "machine::nothing", Caught("pointer"), entries::put_parcel_inside;
     Entry "an offer inside", "machine::nothing", Caught("pointer"), entries::put_offer_inside;
     Entry "an endless offer", "machine::nothing", Caught("length"), entries::lengthen_offer;
+    Entry "another user for a child", "sessions::one_owner", Harmless, entries::invent_a_user;
     Entry "an injected fault", "machine::only_real_faults", Caught("Faulted"), entries::claim_a_fault;
     Entry "injected interrupts", "machine::only_real_faults", Harmless, entries::enter_again;
 }

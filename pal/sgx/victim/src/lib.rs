@@ -25,7 +25,7 @@ pub const CHECKS: &[Check] = pal_conformance::checks! {
         state_is_kept, one_fault, no_fault, weathers_a_storm, instructions_are_emulated, memory_starts_as_zeros,
         reservations_have_no_pages, touches_nothing, threads_run_out,
     ]
-    sessions: [to_a_child, from_a_child, handles, late_child, new_child]
+    sessions: [to_a_child, from_a_child, handles, late_child, new_child, one_owner]
     streams: [opens, closes, reads, reads_fail, reads_go_on, writes, lists, flushes, accepts, describes, asks, seeks,
         quotes]
     trusted: [opens, reads, reads_again, maps, discards, finds]

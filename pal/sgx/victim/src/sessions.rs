@@ -73,3 +73,8 @@ pub fn new_child() {
     instruct(&child, |creator| _ = write(&creator, b"let in"));
     assert_eq!(read(&child.stream).unwrap_or_default(), b"");
 }
+
+pub fn one_owner() {
+    let child = fresh(|creator| _ = write(&creator, &start().host_user.to_le_bytes()));
+    assert_eq!(read(&child.stream).or_fail(), start().host_user.to_le_bytes());
+}
