@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Times an encrypted mount beside a plain one. Run it in the repository's root, after `cargo build --release`."""
+"""Times an encrypted mount beside a plain one. Run it in the repository's root, after `cargo build --release`.
+
+With `--try` it does a hundredth of the work on the debug build, which only shows that the benchmark works.
+"""
 
 import os
 import random
@@ -12,9 +15,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-ROUNDS = 5
 PIECE = 256 << 10
-SIZE = 256 << 20
+IS_TRIAL = "--try" in sys.argv
+SHARE = 100 if IS_TRIAL else 1
+ROUNDS = 1 if IS_TRIAL else 5
+BUILD = "target/debug" if IS_TRIAL else "target/release"
+SIZE = 1024 // SHARE * PIECE
+OPENS = 200_000 // SHARE
 MANIFEST = """fs.mounts = [
   { path = "/plain", host = "plain", access = "rw" },
   { path = "/vault", host = "vault", access = "rw", type = "encrypted", key = "main" },
@@ -39,7 +46,7 @@ def database() -> None:
     Path("db").unlink(missing_ok=True)
     connection = sqlite3.connect("db")
     connection.executescript("create table t(n, text); create index i on t(n)")
-    for batch in range(100):
+    for batch in range(100 // SHARE):
         with connection:
             rows = (((batch * 1000 + n) * 7919 % 100_003, "x" * 100) for n in range(1000))
             connection.executemany("insert into t values(?, ?)", rows)
@@ -52,7 +59,7 @@ def fill(count: int) -> None:
 
 
 def open_any(count: int) -> None:
-    for _ in range(200_000):
+    for _ in range(OPENS):
         os.close(os.open(str(random.randrange(count)), os.O_RDONLY))
 
 
@@ -61,8 +68,9 @@ WORK: dict[str, Callable[..., None]] = {work.__name__: work for work in (write, 
 
 def measure(folder: str, mount: str, work: str, *counts: int) -> float:
     """Gives the seconds that `work` takes in a sandbox of its own."""
-    launcher = ["target/release/graphene-run", "--manifest", f"{folder}/app.toml", "--key", f"main={folder}/key"]
+    launcher = [f"{BUILD}/graphene-run", "--manifest", f"{folder}/app.toml", "--key", f"main={folder}/key"]
     guest = ["--ro", f"{__file__}:/bench.py", "/usr/bin/python3", "/bench.py", mount, work, *map(str, counts)]
+    guest += sys.argv[1:]
     os.sync()
     return float(subprocess.run(launcher + guest, stdout=subprocess.PIPE, check=True, timeout=300).stdout)
 
@@ -72,35 +80,37 @@ def new_vault(parent: str) -> str:
     Path(folder, "plain").mkdir()
     Path(folder, "vault").mkdir()
     Path(folder, "app.toml").write_text(MANIFEST)
-    subprocess.run(["target/release/graphene", "keygen", "data", "-o", f"{folder}/key"], check=True)
+    subprocess.run([f"{BUILD}/graphene", "keygen", "data", "-o", f"{folder}/key"], check=True)
     return folder
 
 
 def compare(parent: str) -> None:
-    rate = ["cargo", "run", "--quiet", "--release", "--package", "vault", "--example", "cipher-rate"]
-    cipher = statistics.median(float(subprocess.check_output(rate)) for _ in range(ROUNDS))
+    profile = "dev" if IS_TRIAL else "release"
+    subprocess.run(["cargo", "build", "-q", "--workspace", "--profile", profile, "--example", "cipher-rate"], check=True)
+    cipher = statistics.median(float(subprocess.check_output(f"{BUILD}/examples/cipher-rate")) for _ in range(ROUNDS))
     print(f"AES-256-GCM alone: {cipher / 1e9:.1f} GB/s")
     folders = [new_vault(parent) for _ in range(ROUNDS)]
     for work in "write", "read", "database":
         times = [[measure(folder, mount, work) for mount in ("/plain", "/vault")] for folder in folders]
         plain, vault = map(statistics.median, zip(*times, strict=True))
-        share = f", {SIZE / vault / 1e9:.1f} GB/s, {SIZE / vault / cipher:.2f} of the cipher's rate"
+        share = f"; {SIZE / vault / cipher:.2f} of the cipher's rate, and a plain mount {SIZE / plain / cipher:.2f}"
         print(f"{work}: {vault / plain:.2f} times a plain mount's time{'' if work == 'database' else share}")
-    for count in 10_000, 100_000:
+    for count in 10_000 // SHARE, 100_000 // SHARE:
         folder = new_vault(parent)
         measure(folder, "/vault", "fill", count)
         seconds = statistics.median(measure(folder, "/vault", "open_any", count) for _ in range(ROUNDS))
-        print(f"opening one of {count} files: {seconds * 5:.1f} microseconds")
+        print(f"opening one of {count} files: {seconds / OPENS * 1e6:.1f} microseconds")
 
 
 def main() -> None:
-    if len(sys.argv) == 1:
+    words = [word for word in sys.argv[1:] if word != "--try"]
+    if not words:
         with tempfile.TemporaryDirectory(dir="target") as parent:
             compare(parent)
         return
-    os.chdir(sys.argv[1])
+    os.chdir(words[0])
     start = time.perf_counter()
-    WORK[sys.argv[2]](*map(int, sys.argv[3:]))
+    WORK[words[1]](*map(int, words[2:]))
     print(time.perf_counter() - start)
 
 

@@ -94,6 +94,37 @@ os.wait(); print(view[:2], os.pread(file, 9, 8998))";
 }
 
 #[test]
+fn a_private_mapping_behaves_as_one_of_a_plain_file() {
+    let code = "import ctypes, mmap, os
+file = os.open('file', os.O_RDWR | os.O_CREAT); os.write(file, b'a' * 4096 + b'b')
+libc = ctypes.CDLL(None); libc.mmap.restype = libc.mremap.restype = ctypes.c_void_p
+def view(pages): return libc.mmap(None, pages * 4096, 3, mmap.MAP_PRIVATE, file, ctypes.c_long(0))
+start = view(3); ctypes.memset(start, 0, 1); libc.madvise(ctypes.c_void_p(start), 4096, mmap.MADV_DONTNEED)
+grown = libc.mremap(ctypes.c_void_p(view(1)), 4096, 8192, 1)
+assert grown == 2 ** 64 - 1 or ctypes.string_at(grown + 4095, 3) == b'ab\\0'
+os.fork() or ctypes.string_at(start + 8192, 1) and os._exit(0)
+print(ctypes.string_at(start, 1), ctypes.string_at(start + 4096, 2), os.WTERMSIG(os.wait()[1]))";
+    for mode in MODES {
+        in_mode(&new_vault(), mode).args(python(code)).run().prints("b'a' b'b\\x00' 7");
+    }
+}
+
+#[test]
+fn fifos_and_sockets_join_processes() {
+    let code = "import os, socket, subprocess
+os.mkfifo('fifo'); os.link('fifo', 'again'); server = socket.socket(socket.AF_UNIX); server.bind('socket'); server.listen()
+if not os.fork():
+    client = socket.socket(socket.AF_UNIX); client.connect('socket'); client.send(b'hello')
+    subprocess.run(['/bin/echo', 'there'], stdout=open('again', 'w')); os._exit(0)
+with open('fifo') as end: print(server.accept()[0].recv(9), end.read(), os.fstat(end.fileno())[:4] == os.stat('fifo')[:4])";
+    for mode in MODES {
+        let scratch = new_vault();
+        in_mode(&scratch, mode).args(python(code)).run().prints("b'hello' there\n True");
+        run(&scratch, "stat -c %F *; echo again > fifo & cat again").prints("fifo\nfifo\nsocket\nagain");
+    }
+}
+
+#[test]
 fn what_was_flushed_survives_a_kill() {
     let scratch = new_vault();
     let code = "import os

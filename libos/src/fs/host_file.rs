@@ -64,6 +64,12 @@ pub(super) fn open(task: &Task, node: &HostNode, here: &Location, flags: OpenFla
         let ops = HostFile::new(Opening::Deferred(here.clone(), asked, OnceBox::new()), kind);
         return Ok(File::new(ops, flags, Some(here.clone())));
     }
+    if kind == FileKind::Fifo && here.is_in_vault() {
+        let (base, name) = vaults::stand_in(here.identity())?;
+        let uri = Uri::File(request_for(node.place_from(base, name.as_bytes()), asked));
+        let end = task.wait_in_host(|| pal().stream_open(&uri))?.stream;
+        return Ok(File::of(Nature { ops: io::fifo(end), location: Some(here.pinned()?) }, flags));
+    }
     let uri = Uri::File(request_for(here.place()?, asked));
     let handle = node.insist(|| task.wait_in_host(|| pal().stream_open(&uri)))?.stream;
     if has_mounts {

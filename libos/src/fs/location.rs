@@ -110,7 +110,7 @@ impl Location {
     }
 
     /// Whether the libOS decrypts or verifies it, and the host knows nothing of it.
-    pub fn is_in_vault(&self) -> bool {
+    pub(super) fn is_in_vault(&self) -> bool {
         self.host().is_some_and(|node| crate::vaults::is_ours(node.place().base))
     }
 

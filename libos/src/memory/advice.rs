@@ -39,8 +39,9 @@ impl Space {
                 ensure!(!part.traits.contains(Traits::LOCKED), EINVAL);
                 ensure!(is_private_zeros || !matches!(change, PageChange::MayDiscard), EINVAL);
                 self.undo_patches(part.range);
-                match change {
-                    PageChange::Discard | PageChange::MayDiscard if part.traits.contains(Traits::STORED) => {
+                match (change, part.copied_from()) {
+                    (PageChange::Discard, Some((file, offset))) => host::map_stream(file, offset, part.mapping())?,
+                    (PageChange::Discard | PageChange::MayDiscard, _) if part.traits.contains(Traits::STORED) => {
                         host::map_zeroed(part.mapping())?;
                     }
                     _ => host::change_pages(part.range, change)?,

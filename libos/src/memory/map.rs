@@ -5,6 +5,7 @@ use crate::errno::{Errno, Result, ensure};
 use crate::file::{Backing, File};
 use crate::host::{self, launcher};
 use crate::task::{Limits, Task, UNLIMITED};
+use crate::vaults;
 use alloc::sync::Arc;
 use linux_raw_sys::general::{RLIMIT_AS, RLIMIT_DATA};
 use pal_abi::launch::Report;
@@ -58,8 +59,10 @@ impl<'a> Request<'a> {
             inode: metadata.inode,
             serial: 0,
             zeros: None,
-            open: (self.traits.contains(Traits::SHARED) || !host::has(Capabilities::COPY_ON_WRITE))
-                .then(|| file.clone()),
+            open: (self.traits.contains(Traits::SHARED)
+                || !host::has(Capabilities::COPY_ON_WRITE)
+                || vaults::is_ours(stream))
+            .then(|| file.clone()),
         };
         Ok(Self { origin: Origin::File(Arc::new(mapped), offset), stream: Some(stream), ..self })
     }
@@ -111,6 +114,13 @@ impl Region {
         flags.set(MapFlags::SHARED, self.traits.contains(Traits::SHARED) && needs_sharing);
         flags.set(MapFlags::SPARSE, self.traits.contains(Traits::SPARSE));
         Mapping { range: self.range, protection: self.protection, flags }
+    }
+
+    /// If its pages are a copy of a part of a vault's file, which the host can't fetch again: that file, and the offset.
+    pub(super) fn copied_from(&self) -> Option<(&Handle, u64)> {
+        let Origin::File(file, offset) = &self.origin else { return None };
+        let Ok(Backing::Host(stream)) = file.open.as_ref()?.ops().backing() else { return None };
+        (vaults::is_ours(stream) && !self.mapping().flags.contains(MapFlags::SHARED)).then_some((stream, *offset))
     }
 
     /// Whether it counts towards `RLIMIT_DATA`.

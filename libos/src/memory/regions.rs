@@ -45,7 +45,7 @@ pub struct MappedFile {
     pub inode: u64,
     /// For shared zeros: tells them from all others. Else 0.
     pub serial: u64,
-    /// Kept for shared mappings, and where a fork must map the file again. Else libraries hold no handle.
+    /// Kept for shared mappings, and where a fork or a vault must map the file again. Else libraries hold no handle.
     pub open: Option<Arc<File>>,
     /// What holds shared zeros, where a fork must map them again.
     pub zeros: Option<crate::snapshot::Carried>,

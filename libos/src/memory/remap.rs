@@ -46,8 +46,12 @@ impl Space {
         {
             copy_pages(&source, &moved)?;
         }
+        let added = moved.over(Range { start: new.start + old.len(), ..new });
         self.regions.remove(old);
         self.regions.insert(moved);
+        if let Some((file, offset)) = added.copied_from().filter(|_| !added.range.is_empty()) {
+            host::map_stream(file, offset, added.mapping())?;
+        }
         if keep_old {
             host::map_zeroed(source.mapping())?;
             self.regions.insert(source);

@@ -3,13 +3,13 @@
 //! The host gives an image two mounts: its file, which the guest never sees, and a private directory where its files
 //! appear. That directory holds the *layer*: one nameless file of changed blocks, under a key that only this run has.
 
-use super::disk::{HostDisk, Site, news_of, open_in};
+use super::disk::{HostDisk, Site, mount_at, news_of, open_in};
 use crate::errno::{self, Errno};
 use crate::host::{self, bare};
 use crate::snapshot::{Restorer, Save, Saver};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use pal_abi::launch::{ImageMount, MountKind, Secret, VaultNews};
+use pal_abi::launch::{ImageMount, Secret, VaultNews};
 use pal_abi::{Access, Create, Handle, Uri};
 use vault::Vault;
 use vault::image::Header;
@@ -23,20 +23,6 @@ pub struct Layer {
     key: Secret,
 }
 
-/// What the guest sees of the host's mount at `path`, which is nothing if that is an image's file.
-pub fn as_seen(path: &[u8], kind: &MountKind) -> Option<MountKind> {
-    for mount in &host::config().vaults {
-        match &mount.image {
-            Some(_) if mount.path == path => return None,
-            Some(ImageMount { at, is_writable, .. }) if at == path => {
-                return Some(MountKind::Host { writable: *is_writable, cached: !is_writable });
-            }
-            _ => {}
-        }
-    }
-    Some(kind.clone())
-}
-
 fn disk(site: &Site, layer: &Handle) -> vault::Result<HostDisk> {
     let image = open_in(site.folder, "", Access::Read, Create::No)?;
     Ok(HostDisk { image: Some(image), ..HostDisk::of(bare().stream_open(&Uri::Same(layer))?.stream) })
@@ -45,7 +31,7 @@ fn disk(site: &Site, layer: &Handle) -> vault::Result<HostDisk> {
 impl Layer {
     /// Checks the image, and starts an empty layer on it.
     pub fn start(site: &Site, image: &ImageMount) -> Result<(Self, Vault<HostDisk>), VaultNews> {
-        let file = open_in(super::disk::mount_at(&image.at).1, "", Access::ReadWrite, Create::Unnamed(0o600));
+        let file = open_in(mount_at(&image.at).1, "", Access::ReadWrite, Create::Unnamed(0o600));
         let file = Arc::new(file.map_err(|error| news_of(error.into()))?);
         let header = disk(site, &file).and_then(|disk| Header::read(&disk)).map_err(news_of)?;
         header.check(&image.identity, !site.mount.key_name.is_empty())?;

@@ -18,6 +18,8 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 pub const MAX_MIRRORS: usize = 512;
 pub const MIRROR_SPAN: u64 = 1 << 40;
+/// The ledger is never this long.
+pub const PAST_THE_END: u64 = (MAX_MIRRORS as u64 + 1) * MIRROR_SPAN;
 
 const TABLE: u64 = 4096;
 const CLAIMS: u64 = TABLE + (MAX_MIRRORS * size_of::<Mirror>()) as u64;
@@ -112,6 +114,11 @@ impl Ledger {
     fn read<T: FromBytes + IntoBytes>(&self, offset: u64) -> Result<T> {
         let mut value = T::new_zeroed();
         read_at(&self.file, offset, value.as_mut_bytes()).map(|_| value)
+    }
+
+    /// Without the lock, it may be torn.
+    pub fn head(&self) -> Result<Head> {
+        self.read(0)
     }
 
     pub fn head_and_mirrors(&self) -> Result<(Head, Vec<Mirror>)> {

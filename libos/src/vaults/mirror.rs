@@ -5,7 +5,7 @@
 //! when the file is last closed.
 
 use super::disk::{read_at, write_at};
-use super::ledger::{MAX_MIRRORS, MIRROR_SPAN, Mirror};
+use super::ledger::{MAX_MIRRORS, MIRROR_SPAN, Mirror, PAST_THE_END};
 use super::turn::Turn;
 use crate::host::bare;
 use alloc::vec;
@@ -36,7 +36,7 @@ impl Turn<'_> {
         }
         let old = self.mirrors.get(place).copied().filter(|mirror| mirror.inode == inode);
         if old.is_none() {
-            bare().stream_set_length(self.ledger.file(), &Resize::To(start_of(MAX_MIRRORS)))?;
+            bare().stream_set_length(self.ledger.file(), &Resize::To(PAST_THE_END))?;
             self.clear(start_of(place), 0, MIRROR_SPAN)?;
             self.fill(inode, start_of(place))?;
         }

@@ -7,14 +7,15 @@
 
 pub mod calls;
 mod disk;
+mod fifo;
 mod files;
 mod image;
 mod ledger;
 mod mirror;
 mod turn;
 
+pub use fifo::stand_in;
 pub use files::{Portable, is_ours};
-pub use image::as_seen;
 
 use crate::errno::Result;
 use crate::host::{self, launcher};
@@ -24,7 +25,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use once_cell::race::OnceBox;
 use pal_abi::Handle;
-use pal_abi::launch::{Report, VaultMount, VaultNews};
+use pal_abi::launch::{MountKind, Report, VaultMount, VaultNews};
 use turn::Mounted;
 
 /// In the order of the config's.
@@ -38,6 +39,20 @@ fn all() -> &'static [Mounted] {
 
 fn tell(index: usize, news: VaultNews) {
     launcher::report(&Report::Vault(index as u32, news));
+}
+
+/// What the guest sees of the host's mount at `path`. That is nothing if it is an image's file, or holds FIFOs' pipes.
+pub fn as_seen(path: &[u8], kind: &MountKind) -> Option<MountKind> {
+    for mount in &host::config().vaults {
+        match &mount.image {
+            Some(_) if mount.path == path => return None,
+            Some(image) if image.at == path => {
+                return Some(MountKind::Host { writable: image.is_writable, cached: !image.is_writable });
+            }
+            _ => {}
+        }
+    }
+    (path != vault::FIFO_MOUNT.as_bytes()).then(|| kind.clone())
 }
 
 /// The top directory, if the mount at `path` is a vault.

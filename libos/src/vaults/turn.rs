@@ -33,6 +33,8 @@ struct State {
     vault: Option<Vault<HostDisk>>,
     /// Whether another picoprocess may use it.
     is_shared: bool,
+    /// Whether it is read-only, and `vault` has its one state.
+    is_fixed: bool,
     mirrors: Vec<Mirror>,
     held: BTreeMap<u64, Holding>,
     reported: BTreeSet<Vec<u8>>,
@@ -94,7 +96,7 @@ impl Mounted {
         path: impl FnOnce() -> Vec<u8>,
         body: impl FnOnce(&mut Turn<'_>) -> Result<T>,
     ) -> pal_abi::Result<T> {
-        let State { vault, is_shared, mirrors, held, reported, vectors } = &mut *self.state.lock();
+        let State { vault, is_shared, is_fixed, mirrors, held, reported, vectors } = &mut *self.state.lock();
         let outcome = vectors.spare(|| {
             let vault = match vault {
                 Some(vault) => vault,
@@ -107,6 +109,7 @@ impl Mounted {
                 (head, *mirrors) = self.ledger.head_and_mirrors()?;
                 vault.follow(&head)?;
             }
+            *is_fixed = !self.site.is_writable;
             body(&mut Turn { vault, ledger: &self.ledger, mirrors, held, is_writable: self.site.is_writable })
         });
         outcome.map_err(|error| {
@@ -119,6 +122,31 @@ impl Mounted {
             };
             error
         })
+    }
+
+    /// As [`Self::turn`], for a `body` that changes nothing, uses no mirror, and can be run again.
+    ///
+    /// It takes no lock among picoprocesses if nothing has changed since the last turn. Another may then overwrite blocks
+    /// while they are read, but that shows as damage, and never as wrong data.
+    pub fn glance<T>(
+        &self,
+        path: impl FnOnce() -> Vec<u8>,
+        mut body: impl FnMut(&mut Turn<'_>) -> Result<T>,
+    ) -> pal_abi::Result<T> {
+        let mut state = self.state.lock();
+        let State { vault, is_shared, is_fixed, mirrors, held, vectors, .. } = &mut *state;
+        if let Some(vault) = vault
+            && (!*is_shared || *is_fixed || self.ledger.head() == Ok(*vault.head()))
+        {
+            let mut turn = Turn { vault, ledger: &self.ledger, mirrors, held, is_writable: false };
+            match vectors.spare(|| body(&mut turn)) {
+                Ok(value) => return Ok(value),
+                Err(vault::Error::Plain(error)) => return Err(error),
+                Err(_) => {}
+            }
+        }
+        drop(state);
+        self.turn(path, body)
     }
 
     /// Before another picoprocess gets the ledger. A copy gets a claim on each open file too.

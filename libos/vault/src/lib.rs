@@ -33,6 +33,8 @@ use pal_abi::Timestamp;
 
 /// The unit of storage.
 pub const BLOCK: usize = 4096;
+/// In a sandbox that has a vault: a private mount, hidden from the guest, for the pipes of the vaults' FIFOs.
+pub const FIFO_MOUNT: &str = "/proc/fifos";
 
 /// The vault's file, and the little else that a vault needs of its host.
 pub trait Disk {

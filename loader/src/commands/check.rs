@@ -6,7 +6,7 @@ use crate::error::{Result, fail};
 use crate::manifest::attestation::Attestation;
 use crate::manifest::{Manifest, Sgx};
 use crate::paths;
-use crate::policy::{Node, Policy, Request};
+use crate::policy::{Node, Policy, Request, is_hidden};
 use crate::text::{quote, show};
 use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
 use pal_abi::Protocol;
@@ -73,7 +73,7 @@ pub fn run(file: &OsStr) -> Result<()> {
     lines.extend(attested);
     lines.push("\nFiles".into());
     let width = policy.tree.iter().map(|(path, _)| show(path).chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
-    for (path, node) in policy.tree.iter().filter(|(_, node)| node.image().is_none()) {
+    for (path, node) in policy.tree.iter().filter(|(path, _)| !is_hidden(path)) {
         let words = policy.tree.image_at(path).and_then(describe_image).unwrap_or_else(|| describe(path, node));
         lines.push(format!("  {:width$}  {words}", show(path)));
     }

@@ -15,8 +15,13 @@ use std::path::{Path, PathBuf};
 pub const MAX_MOUNTS: usize = 512;
 /// Each takes a process.
 const MAX_DEVICES: usize = 32;
-/// Where images' files are mounted. No manifest can mount anything there, and the guest sees none of it.
+/// Where images' files are mounted.
 const IMAGE_FILES: &str = "/proc/images";
+
+/// Whether the mount at `path` is only for the libOS. No manifest can mount anything there.
+pub fn is_hidden(path: impl AsRef<Path>) -> bool {
+    path.as_ref().starts_with(IMAGE_FILES) || path.as_ref() == Path::new(vault::FIFO_MOUNT)
+}
 
 /// A request for a mount.
 #[derive(Clone, Debug)]
@@ -105,6 +110,9 @@ pub fn add(tree: &mut Tree, grants: Vec<Grant>, caller: &Caller) -> Result<()> {
     for grant in checked {
         let origin = grant.node.origin.clone();
         place(tree, grant).map_err(|error| error.at(origin))?;
+    }
+    if tree.iter().any(|(_, node)| node.vault.is_some()) {
+        tree.insert(vault::FIFO_MOUNT, Node::new(MountKind::Private { permissions: 0o700 }, Origin::Default));
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ mod tree;
 
 pub use defaults::system_directories;
 pub use environment::Variable;
-pub use grants::{Grant, MAX_MOUNTS, Origin, Shown, Signing, check_reachable, check_source};
+pub use grants::{Grant, MAX_MOUNTS, Origin, Shown, Signing, check_reachable, check_source, is_hidden};
 pub use tree::{Node, Tree};
 
 use crate::caller::Caller;

@@ -44,23 +44,23 @@ fn give(bytes: &[u8], buffer: &mut [u8]) -> Result<u64> {
     Ok(bytes.len() as u64)
 }
 
-fn query_at(base: &Portable, path: &[u8], question: Query<'_>) -> Result<u64> {
+fn query_at(base: &Portable, path: &[u8], mut question: Query<'_>) -> Result<u64> {
     let answer = |turn: &mut Turn<'_>| {
         let inode = walk(turn, base.inode, path)?;
-        Ok(match question {
+        Ok(match &mut question {
             Query::Metadata(file) => {
-                *file =
+                **file =
                     Metadata { device: FIRST_DEVICE + base.vault as u64, ..inode_or_removed(turn, inode, base.kind)? };
                 0
             }
-            Query::LinkTarget(mut buffer) => {
+            Query::LinkTarget(buffer) => {
                 let text = turn.vault.link_text(inode)?;
-                give(&text[..text.len().min(buffer.len())], &mut buffer)?
+                give(&text[..text.len().min(buffer.len())], buffer)?
             }
-            Query::Xattr(name, mut buffer) => give(&turn.vault.xattr(inode, &name)?, &mut buffer)?,
-            Query::XattrNames(mut buffer) => {
+            Query::Xattr(name, buffer) => give(&turn.vault.xattr(inode, name)?, buffer)?,
+            Query::XattrNames(buffer) => {
                 let names = turn.vault.xattr_names(inode)?.into_iter().flat_map(|name| name.into_iter().chain([0]));
-                give(&names.collect::<Vec<_>>(), &mut buffer)?
+                give(&names.collect::<Vec<_>>(), buffer)?
             }
             Query::FileSystem(storage) => {
                 bare().stream_attr_query_by_handle(&turn.vault.disk().file, Query::FileSystem(storage))?;
@@ -68,21 +68,21 @@ fn query_at(base: &Portable, path: &[u8], question: Query<'_>) -> Result<u64> {
                 let [free_blocks, available_blocks] =
                     [storage.free_blocks, storage.available_blocks].map(|free| free.saturating_add(spare));
                 let (files, free_files, name_limit) = (0, 0, 255);
-                *storage = FileSystemInfo {
+                **storage = FileSystemInfo {
                     format: FORMAT,
                     free_blocks,
                     available_blocks,
                     files,
                     free_files,
                     name_limit,
-                    ..*storage
+                    ..**storage
                 };
                 0
             }
             _ => return Err(Error::Unsupported.into()),
         })
     };
-    base.mounted()?.turn(|| path_of(base, path), answer)
+    base.mounted()?.glance(|| path_of(base, path), answer)
 }
 
 pub fn query_place(place: &Place<'_>, question: Query<'_>) -> Result<u64> {

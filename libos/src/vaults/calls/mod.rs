@@ -56,9 +56,11 @@ pub fn open(request: &FileOpen<'_>) -> Result<Opened> {
         (Create::Directory(permissions), _) => New::Directory(permissions),
         (Create::Socket(permissions), _) => New::Socket(permissions),
         (Create::Symlink(ref text), _) => return make(base, path, New::Symlink(text), false),
-        (Create::Fifo(_), _) => return Err(Error::NotPermitted),
+        (Create::Fifo(permissions), _) => New::Fifo(permissions),
         _ => {
-            let file = mounted.turn(|| path_of(base, path), |turn| open_file(turn, base, request))?;
+            let (path, open) = (|| path_of(base, path), |turn: &mut Turn<'_>| open_file(turn, base, request));
+            let only_locates = request.access == Access::Locate && matches!(request.create, Create::No);
+            let file = if only_locates { mounted.glance(path, open) } else { mounted.turn(path, open) }?;
             return Ok(Opened { stream: file.into_handle(), peer: Handle::NONE });
         }
     };

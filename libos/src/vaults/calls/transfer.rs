@@ -4,7 +4,7 @@ use super::files::{self, Open, State};
 use super::{Portable, Turn};
 use crate::guest::{Sinks, Sources, sink};
 use crate::host::{self, bare};
-use crate::vaults::ledger::MIRROR_SPAN;
+use crate::vaults::ledger::{MIRROR_SPAN, PAST_THE_END};
 use alloc::vec::Vec;
 use pal_abi::*;
 use zerocopy::IntoBytes;
@@ -187,7 +187,7 @@ pub fn flush(handle: &Handle, depth: Flush) -> Result<()> {
     })
 }
 
-/// A private mapping is a copy, made at once.
+/// A private mapping is a copy, made at once. Its pages past the file's end fault, as on Linux.
 pub fn map(handle: &Handle, offset: u64, mapping: Mapping) -> crate::errno::Result<()> {
     let file = &files::find(handle)?.file;
     crate::errno::ensure!(file.holds_its_file(), ENODEV);
@@ -201,6 +201,13 @@ pub fn map(handle: &Handle, offset: u64, mapping: Mapping) -> crate::errno::Resu
     host::map_zeroed(Mapping { protection: Protection::READ | Protection::WRITE, flags: MapFlags::SPARSE, range })?;
     let buffers = [sink(range.start, range.len())?];
     let filled = file.turn(|turn| read_file(turn, file.inode, offset, &buffers)).map_err(Into::into);
-    let protected = filled.and_then(|_| host::change_pages(range, PageChange::Protect(mapping.protection)));
-    protected.inspect_err(|_| _ = host::unmap(range))
+    let protected =
+        filled.and_then(|len| host::change_pages(range, PageChange::Protect(mapping.protection)).map(|()| len));
+    let len = protected.inspect_err(|_| _ = host::unmap(range))?;
+    let beyond = Mapping { range: Range { start: range.start + len.next_multiple_of(PAGE_SIZE), ..range }, ..mapping };
+    if beyond.range.is_empty() {
+        return Ok(());
+    }
+    // The host may not let code be mapped from where it keeps the ledger.
+    host::map_stream(file.mounted()?.ledger.file(), PAST_THE_END, beyond).or_else(|_| host::map_zeroed(beyond))
 }

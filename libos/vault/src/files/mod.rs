@@ -53,7 +53,8 @@ fn number(bytes: &[u8]) -> Result<u64> {
 }
 
 /// The kinds of file, as they are stored.
-const KINDS: [FileKind; 4] = [FileKind::Regular, FileKind::Directory, FileKind::Symlink, FileKind::Socket];
+const KINDS: [FileKind; 5] =
+    [FileKind::Regular, FileKind::Directory, FileKind::Symlink, FileKind::Socket, FileKind::Fifo];
 
 /// Seconds and nanoseconds.
 type Time = (i64, u32);

@@ -17,6 +17,7 @@ pub enum New<'a> {
     File(u32),
     Directory(u32),
     Socket(u32),
+    Fifo(u32),
     Symlink(&'a [u8]),
     /// This inode.
     Link(u64),
@@ -141,6 +142,7 @@ impl<D: Disk> Vault<D> {
                 New::File(permissions) => work.new_inode(FileKind::Regular, permissions, directory)?,
                 New::Directory(permissions) => work.new_inode(FileKind::Directory, permissions, directory)?,
                 New::Socket(permissions) => work.new_inode(FileKind::Socket, permissions, directory)?,
+                New::Fifo(permissions) => work.new_inode(FileKind::Fifo, permissions, directory)?,
                 New::Symlink(text) if text.len() > MAX_PATH => return Err(NameTooLong.into()),
                 New::Symlink(text) => {
                     let link = work.new_inode(FileKind::Symlink, 0o777, directory)?;
