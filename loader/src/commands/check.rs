@@ -24,13 +24,15 @@ pub fn run(file: &OsStr) -> Result<()> {
     if Signed::is_at(&path) {
         return super::inspect::print(&path, None, false);
     }
-    let manifest = Manifest::load(&path)?;
+    let (mut manifest, caller) = (Manifest::load(&path)?, Caller::capture());
+    let of_image = crate::images::admit(&manifest.mounts, Path::new(""))?;
+    of_image.into_iter().for_each(|defaults| defaults.complete(&mut manifest.app, &caller));
     let attested = describe_attestation(&manifest.attestation);
     let is_for_sgx = !attested.is_empty() || manifest.mounts.iter().any(|mount| mount.signing.is_untrusted);
     let sgx = manifest.sgx.or_else(|| is_for_sgx.then(Sgx::default));
     let passed = manifest.app.pass_env.clone();
     let set: Vec<_> = manifest.app.env.iter().map(|(name, value)| format!("{}={}", show(name), quote(value))).collect();
-    let policy = Policy::compile(Request { manifest: Some(manifest), ..Request::default() }, &Caller::capture())?;
+    let policy = Policy::compile(Request { manifest: Some(manifest), ..Request::default() }, &caller)?;
 
     // A tmpfs starts empty, so the launcher knows all that is there.
     if policy.directory_is_chosen && !policy.tree.has(&policy.directory) {

@@ -66,7 +66,7 @@ impl Defaults {
         self.env.entry("PATH".into()).or_insert(PATH.into());
         let is_passed =
             |name: &String| app.pass_env.contains(name) && caller.environment.iter().any(|(other, _)| other == &**name);
-        self.env.retain(|name, _| !is_passed(name));
+        self.env.retain(|name, _| !is_passed(name) && app.env.iter().all(|(set, _)| set != name));
         app.env.splice(..0, self.env);
     }
 }

@@ -131,6 +131,9 @@ impl Policy {
         };
         policy.check_sizes()?;
         if request.libc.unwrap_or(app.libc) == Libc::Patched {
+            if has_root_image {
+                fail!("the patched glibc can't take the place of an image's; use the stock one");
+            }
             let program = policy.program_on_host();
             glibc::mount(&mut policy.tree, program.as_deref(), caller)?;
         }

@@ -108,6 +108,9 @@ fn its_config_says_how_to_run_it() {
         format!("app = {{ env.WHO = 'manifest', cwd = '/opt' }}\nfs = {{ system = false, mounts = [{mount}] }}"),
     );
     launch(&scratch, "--manifest app.toml").run().prints("manifest /opt /opt");
+    let words = tool(&scratch, "check app.toml").run().success().to_owned();
+    assert!(words.contains("PATH=/opt") && !words.contains("WHO=image"), "{words}");
+    launch(&scratch, "--manifest app.toml --libc patched").run().refuses(125, "an image's");
     pack(&scratch, "oci --no-defaults");
     launch(&scratch, RUN).run().refuses(125, "no program to run");
 }
@@ -145,6 +148,8 @@ fn a_hostile_image_reaches_nothing_of_the_hosts() {
     }
     layout(&scratch, &[&["file=genuine"]], Value::Null);
     natively(&scratch, "sed -i s/genuine/changed/ oci/blobs/sha256/*");
+    attempt().refuses(125, "doesn't match its digest");
+    natively(&scratch, "rm oci/index.json");
     attempt().refuses(125, "doesn't match its digest");
     assert!(!scratch.path("app.img").exists());
 

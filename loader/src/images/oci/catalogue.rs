@@ -16,8 +16,13 @@ const MAX_LAYERS: usize = 1024;
 const MAX_NESTING: usize = 8;
 const NAMES: [&str; 2] = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
 
-/// A layer's name among the blobs, and the SHA-256 of its tar archive.
-pub type Layer = (String, [u8; 32]);
+pub struct Layer {
+    /// Among the blobs.
+    pub name: String,
+    pub digest: [u8; 32],
+    /// Whether that is the SHA-256 of the blob as it is stored. Docker's archives have only that of its content.
+    pub is_of_blob: bool,
+}
 
 #[derive(Deserialize)]
 struct Platform {
@@ -92,6 +97,10 @@ impl Descriptor {
         NAMES.iter().filter_map(|key| self.annotations.as_ref()?.get(*key).cloned()).collect()
     }
 
+    fn layer(&self) -> Result<Layer> {
+        Ok(Layer { name: self.name()?, digest: sha256(&self.digest)?, is_of_blob: true })
+    }
+
     fn load<T: DeserializeOwned>(&self, blobs: &Blobs) -> Result<T> {
         json(blobs, &self.name()?, Some(sha256(&self.digest)?))
     }
@@ -133,7 +142,7 @@ fn only<T>(
     }
 }
 
-fn from_index(blobs: &Blobs, mut reference: Option<&str>) -> Result<(Vec<String>, Config)> {
+fn from_index(blobs: &Blobs, mut reference: Option<&str>) -> Result<(Vec<Layer>, Config)> {
     let mut document: Document = json(blobs, "index.json", None)?;
     for _ in 0..=MAX_NESTING {
         match document {
@@ -143,7 +152,7 @@ fn from_index(blobs: &Blobs, mut reference: Option<&str>) -> Result<(Vec<String>
             }
             Document { config: Some(config), layers, .. } => {
                 return Ok((
-                    layers.iter().flatten().map(Descriptor::name).collect::<Result<_>>()?,
+                    layers.iter().flatten().map(Descriptor::layer).collect::<Result<_>>()?,
                     config.load(blobs)?,
                 ));
             }
@@ -153,27 +162,31 @@ fn from_index(blobs: &Blobs, mut reference: Option<&str>) -> Result<(Vec<String>
     fail!("its indexes are nested more than {MAX_NESTING} deep")
 }
 
+fn from_docker(blobs: &Blobs, reference: Option<&str>) -> Result<(Vec<Layer>, Config)> {
+    let names = |image: &Saved| image.repo_tags.clone().unwrap_or_default();
+    let image = only(json(blobs, "manifest.json", None)?, reference, names, |image| &image.config)?;
+    let config: Config = json(blobs, &image.config, None)?;
+    let digests = config.rootfs.diff_ids.as_deref().unwrap_or_default();
+    if digests.len() != image.layers.len() {
+        fail!("it has {} layers, and its config lists {}; save the image again", image.layers.len(), digests.len());
+    }
+    let layer = |(name, digest): (String, &String)| Ok(Layer { name, digest: sha256(digest)?, is_of_blob: false });
+    Ok((image.layers.into_iter().zip(digests).map(layer).collect::<Result<_>>()?, config))
+}
+
 /// The layers of one image, the lowest first, and how it is run.
 pub fn choose(blobs: &Blobs, reference: Option<&str>) -> Result<(Vec<Layer>, Runtime)> {
-    let (names, config): (_, Config) = if blobs.has("index.json") {
-        from_index(blobs, reference)?
-    } else if blobs.has("manifest.json") {
-        let names = |image: &Saved| image.repo_tags.clone().unwrap_or_default();
-        let image = only(json(blobs, "manifest.json", None)?, reference, names, |image| &image.config)?;
-        (image.layers, json(blobs, &image.config, None)?)
-    } else {
-        fail!(
-            "it has no index.json or manifest.json, so it is no OCI image; to pack an archive's files, unpack it first"
-        );
+    let (layers, Config { platform, config: runtime, .. }) = match () {
+        () if blobs.has("index.json") => from_index(blobs, reference)?,
+        () if blobs.has("manifest.json") => from_docker(blobs, reference)?,
+        () => fail!("it has no index.json or manifest.json, so it is no OCI image; to pack its files, unpack it first"),
     };
-    let Config { platform, config: runtime, rootfs } = config;
-    let digests = rootfs.diff_ids.iter().flatten().map(|text| sha256(text)).collect::<Result<Vec<_>>>()?;
     if !platform.is_ours() {
         let [os, cpu] = [platform.os, platform.architecture].map(|word| excerpt(&show(word.unwrap_or_default())));
         fail!("it is an image for {os}/{cpu}; save the one for linux/amd64");
     }
-    if names.len() != digests.len() || names.len() > MAX_LAYERS {
-        fail!("it has {} layers, its config lists {}, and the limit is {MAX_LAYERS}", names.len(), digests.len());
+    if layers.len() > MAX_LAYERS {
+        fail!("it has {} layers, and the limit is {MAX_LAYERS}", layers.len());
     }
-    Ok((names.into_iter().zip(digests).collect(), runtime.unwrap_or_default()))
+    Ok((layers, runtime.unwrap_or_default()))
 }

@@ -1,13 +1,13 @@
 //! Applying one layer: a tar archive of new files, and of *whiteouts* that remove those of lower layers.
 
 use super::Spool;
-use super::blobs::decompress;
+use super::blobs::{Blobs, decompress};
+use super::catalogue::Layer;
 use super::tree::Tree;
 use crate::error::{Error, Result, fail, reason};
-use crate::paths;
 use crate::text::{excerpt, show};
 use crate::vaults::copy::{Entry, STRIDE, without_holes};
-use indicatif::ProgressBar;
+use crate::{paths, progress};
 use pal_abi::{FileKind, Timestamp};
 use ring::digest::{Context, SHA256};
 use std::cell::Cell;
@@ -20,25 +20,23 @@ const WHITEOUT: &[u8] = b".wh.";
 /// After that, for all of a directory.
 const OPAQUE: &[u8] = b".wh..opq";
 const XATTR: &[u8] = b"SCHILY.xattr.";
-/// Before each entry, and after the last. The archive's reader keeps long names and attributes in memory.
+/// Before each entry. The archive's reader keeps long names and attributes in memory.
 const MAX_HEADERS: u64 = 4 << 20;
 /// Of all layers' files together.
 const MAX_DATA: u64 = 1 << 40;
 
-/// Hashes what is read, and gives no more than is allowed.
-struct Metered<'a> {
-    source: Box<dyn Read>,
-    hash: Context,
+/// Gives no more than is allowed.
+struct Metered<'a, R> {
+    source: R,
     allowance: &'a Cell<u64>,
 }
 
-impl Read for Metered<'_> {
+impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.source.read(buffer)?;
         let rest = self.allowance.get().checked_sub(len as u64);
         self.allowance
             .set(rest.ok_or_else(|| io::Error::other(format!("a header has over {} MiB", MAX_HEADERS >> 20)))?);
-        self.hash.update(&buffer[..len]);
         Ok(len)
     }
 }
@@ -47,39 +45,36 @@ fn malformed(error: io::Error) -> Error {
     Error(format!("can't unpack it: {}; save the image again", excerpt(&reason(&error))))
 }
 
-/// `digest` is that of the archive, uncompressed.
-pub fn apply(
-    blob: impl Read + 'static,
-    digest: &[u8; 32],
-    tree: &mut Tree,
-    spool: &mut Spool,
-    progress: &ProgressBar,
-) -> Result<()> {
-    let (allowance, source) = (Cell::new(MAX_HEADERS), decompress(blob).map_err(malformed)?.0);
-    let mut archive = tar::Archive::new(Metered { source, hash: Context::new(&SHA256), allowance: &allowance });
-    tree.begin_layer();
-    for member in archive.entries().map_err(malformed)? {
-        let mut member = member.map_err(malformed)?;
-        let path = paths::from_bytes(&member.path_bytes()).to_owned();
-        allowance.set(MAX_HEADERS.saturating_add(member.size()));
-        add(&mut member, &path, tree, spool, progress).map_err(|error| error.at(excerpt(&show(&path))))?;
-        allowance.set(MAX_HEADERS);
+fn verify(blobs: &Blobs, layer: &Layer) -> Result<()> {
+    let (blob, mut hash, mut bytes) = (blobs.read(&layer.name)?, Context::new(&SHA256), vec![0; STRIDE]);
+    let source = if layer.is_of_blob { Box::new(blob) } else { decompress(blob).map_err(malformed)?.0 };
+    let mut source = progress::counter("checked").wrap_read(source.take(MAX_DATA));
+    while let len @ 1.. = source.read(&mut bytes).map_err(malformed)? {
+        hash.update(&bytes[..len]);
     }
-    let mut rest = archive.into_inner();
-    io::copy(&mut rest, &mut io::sink()).map_err(malformed)?;
-    if rest.hash.finish().as_ref() != digest {
+    if hash.finish().as_ref() != layer.digest {
         fail!("it doesn't match its digest; save the image again");
     }
     Ok(())
 }
 
-fn add(
-    member: &mut tar::Entry<'_, impl Read>,
-    path: &Path,
-    tree: &mut Tree,
-    spool: &mut Spool,
-    progress: &ProgressBar,
-) -> Result<()> {
+pub fn apply(blobs: &Blobs, layer: &Layer, tree: &mut Tree, spool: &mut Spool) -> Result<()> {
+    verify(blobs, layer)?;
+    let source = decompress(blobs.read(&layer.name)?).map_err(malformed)?.0;
+    let (allowance, source) = (Cell::new(MAX_HEADERS), progress::counter("unpacked").wrap_read(source));
+    let mut archive = tar::Archive::new(Metered { source, allowance: &allowance });
+    tree.begin_layer();
+    for member in archive.entries().map_err(malformed)? {
+        let mut member = member.map_err(malformed)?;
+        let path = paths::from_bytes(&member.path_bytes()).to_owned();
+        allowance.set(MAX_HEADERS.saturating_add(member.size()));
+        add(&mut member, &path, tree, spool).map_err(|error| error.at(excerpt(&show(&path))))?;
+        allowance.set(MAX_HEADERS);
+    }
+    Ok(())
+}
+
+fn add(member: &mut tar::Entry<'_, impl Read>, path: &Path, tree: &mut Tree, spool: &mut Spool) -> Result<()> {
     let text = member.link_name_bytes().unwrap_or_default().into_owned();
     let kind = match member.header().entry_type() {
         EntryType::XGlobalHeader => return Ok(()),
@@ -100,7 +95,7 @@ fn add(
         None if is_link => tree.link(path, paths::from_bytes(&text)),
         None => {
             let (entry, data) = (describe(member, kind, text).map_err(malformed)?, spool.len);
-            keep_data(member, entry.size, spool, progress)?;
+            keep_data(member, entry.size, spool)?;
             tree.put(path, entry, data)
         }
     }
@@ -127,7 +122,7 @@ fn describe(member: &mut tar::Entry<'_, impl Read>, kind: FileKind, link_text: V
     })
 }
 
-fn keep_data(member: &mut impl Read, size: u64, spool: &mut Spool, progress: &ProgressBar) -> Result<()> {
+fn keep_data(member: &mut impl Read, size: u64, spool: &mut Spool) -> Result<()> {
     if size > MAX_DATA - spool.len {
         fail!("the layers hold more than {} TiB", MAX_DATA >> 40);
     }
@@ -137,7 +132,6 @@ fn keep_data(member: &mut impl Read, size: u64, spool: &mut Spool, progress: &Pr
         member.read_exact(part).map_err(malformed)?;
         let mut write = |at, bytes: &[u8]| spool.file.write_all_at(bytes, at).map_err(Spool::failure);
         without_holes(spool.len + offset, part, &mut write)?;
-        progress.inc(part.len() as u64);
     }
     spool.len += size;
     spool.file.set_len(spool.len).map_err(Spool::failure)

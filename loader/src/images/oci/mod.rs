@@ -7,8 +7,7 @@ mod tree;
 
 use super::Defaults;
 use crate::error::{Error, Result, fail, reason};
-use crate::progress;
-use crate::text::show;
+use crate::text::{excerpt, show};
 use crate::vaults::copy::{Entry, STRIDE, Source, Take};
 use blobs::Blobs;
 use catalogue::Runtime;
@@ -45,10 +44,10 @@ impl Flattened {
     pub fn of(source: &Path, reference: Option<&str>, folder: &Path) -> Result<Self> {
         let blobs = Blobs::open(source, folder)?;
         let (layers, runtime) = catalogue::choose(&blobs, reference)?;
-        let (mut tree, mut spool, progress) = (Tree::default(), Spool::new(folder)?, progress::counter("unpacked"));
-        for (name, digest) in layers {
-            let applied = layer::apply(blobs.read(&name)?, &digest, &mut tree, &mut spool, &progress);
-            applied.map_err(|error| error.at(format!("the layer {}", show(&name))))?;
+        let (mut tree, mut spool) = (Tree::default(), Spool::new(folder)?);
+        for layer in &layers {
+            let applied = layer::apply(&blobs, layer, &mut tree, &mut spool);
+            applied.map_err(|error| error.at(format!("the layer {}", excerpt(&show(&layer.name)))))?;
         }
         Ok(Self { tree, spool, runtime })
     }
