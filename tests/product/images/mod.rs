@@ -227,6 +227,7 @@ fn an_image_of_each_format_opens() {
         let script = "cd /app; cat link; stat -c '%h %a %Y %s' folder/text sparse; echo more >> link; cat again";
         let run = launch(&scratch, &format!("--image app.img:/app --signer {signer} {key}")).args(shell(script));
         run.run().prints("hello\n2 640 1000000000 6\n1 644 1000000000 1073741824\nhello\nmore");
-        assert!(tool(&scratch, "inspect app.img").run().success().contains("cat link\nEnvironment  A=b"));
+        let has_defaults = tool(&scratch, "inspect app.img").run().success().contains("cat link\nEnvironment  A=b");
+        assert_eq!(has_defaults, key.is_empty());
     }
 }
