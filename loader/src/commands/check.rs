@@ -160,9 +160,8 @@ fn describe_rule(rule: &Rule, any: &str) -> String {
 /// `file` is the mount of its file.
 fn describe_image(file: &Node) -> Option<String> {
     let (image, source, rule) = (file.image()?, file.source.as_ref()?, file.vault.as_ref()?);
-    let access = if image.is_writable { "writable, with changes that end with the run" } else { "read-only" };
-    let demands = crate::images::demands(&image.identity, &rule.key_name).join(", ");
-    Some(format!("the sealed image {}, {demands}; {access}", show(&source.path)))
+    let words = crate::images::describe(&image.identity, &rule.key_name, image.is_writable);
+    Some(format!("the sealed image {}, {words}", show(&source.path)))
 }
 
 fn describe(path: &Path, node: &Node) -> String {

@@ -12,7 +12,7 @@ use crate::policy::{
 use crate::text::{excerpt, quote, say, show};
 use crate::{error, glibc, paths, vaults};
 use linux_sandbox::{Limits, Plan, Rule};
-use pal_abi::launch::MountKind;
+use pal_abi::launch::{ImageMount, MountKind};
 use pal_abi::{Address, Protocol};
 use sgx_layout::Model;
 use sgx_manifest::{Backend, Offer};
@@ -110,7 +110,9 @@ impl Launch {
             *host = glibc::own_copy(host, caller).unwrap_or_else(|| host.clone());
         }
         for Grant { guest, shown, origin, .. } in relocations {
-            let index = mounts.iter().position(|mount| guest.as_deref() == Some(Path::new(&mount.path)));
+            let is_meant =
+                |mount: &Mount| mount.role != Role::Private && guest.as_deref() == Some(mount.shown_at().as_ref());
+            let index = mounts.iter().position(is_meant);
             match (index.and_then(|index| hosts[index].as_mut()), shown) {
                 (Some(host), Shown::Host { path, .. }) => host.clone_from(path),
                 _ => {
@@ -190,7 +192,7 @@ fn node(mount: &Mount, host: Option<PathBuf>, origin: Origin, caller: &Caller) -
         }
         _ => return Ok(Node::new(MountKind::Proc, origin)),
     };
-    let guest = &mount.path;
+    let guest = mount.shown_at();
     let source = check_source(&host).map_err(|error| match host.exists() {
         true => error.at(&origin),
         false => Error(format!(
@@ -206,6 +208,11 @@ fn node(mount: &Mount, host: Option<PathBuf>, origin: Origin, caller: &Caller) -
     }
     let vault = match &mount.role {
         Role::Encrypted { key, .. } => Some(vaults::Rule { key_name: key.clone(), pin: None, image: None }),
+        // Only the enclave's own check of its identity counts.
+        Role::Image { at, writable, key, .. } => {
+            let image = ImageMount { at: at.as_bytes().into(), is_writable: *writable, identity: Default::default() };
+            Some(vaults::Rule { key_name: key.clone(), pin: None, image: Some(image) })
+        }
         _ => None,
     };
     Ok(Node { vault, ..Node::host(source, writable, false, if mount.system { Origin::System } else { origin }) })

@@ -57,15 +57,16 @@ pub fn pin(mounts: &mut [Grant]) -> Result<()> {
     Ok(())
 }
 
-/// What a mount demands of its image, in words.
-pub fn demands(identity: &ImageIdentity, key_name: &str) -> Vec<String> {
+/// What a mount demands of its image and does with it, in words.
+pub fn describe(identity: &ImageIdentity, key_name: &str, is_writable: bool) -> String {
     let signer = identity.signer.map(|signer| format!("signed by {}", to_hex(&signer)));
     let digest = identity.digest.map(|digest| format!("with the digest {}", to_hex(&digest)));
     let key = match key_name {
         "" => "not encrypted".into(),
         name => format!("encrypted with the key `{}`", show(name)),
     };
-    signer.into_iter().chain(digest).chain([key]).collect()
+    let access = if is_writable { "writable until the run ends" } else { "read-only" };
+    signer.into_iter().chain(digest).chain([key, access.into()]).collect::<Vec<_>>().join(", ")
 }
 
 /// The cause and the fix, for the image in `file`. `key` says which key was tried.

@@ -82,8 +82,7 @@ impl Vaults {
                     show(rule.image.as_ref().map_or(path, |image| paths::from_bytes(&image.at)))
                 ),
             };
-            let is_image = rule.image.is_some() || is_enclave && source.path.is_file();
-            let folder = (!is_image).then(|| Folder::lock(&source.path, is_writable)).transpose()?;
+            let folder = rule.image.is_none().then(|| Folder::lock(&source.path, is_writable)).transpose()?;
             let (root, root_file) = match &rule.pin {
                 Some(Pin::File(file)) => (read_root(file)?, is_writable.then(|| Output::replacing(file)).transpose()?),
                 Some(Pin::Root(root)) => (Some(*root), None),

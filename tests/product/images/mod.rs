@@ -26,7 +26,7 @@ fn with_keys() -> Scratch {
 }
 
 /// And a folder `in` with a static shell and some data.
-fn project() -> Scratch {
+pub fn project() -> Scratch {
     let scratch = with_keys();
     let script = "mkdir -p in/bin in/data; cd in; cp /bin/busybox bin; seq -f marker%g 30000 > data/telltale
         for name in sh cat ls mv rm wc tail mkdir stat; do ln -s busybox bin/$name; done; echo hello > data/small";
@@ -35,7 +35,7 @@ fn project() -> Scratch {
 }
 
 /// Makes `app.img`, and gives its digest.
-fn pack(scratch: &Scratch, words: &str) -> String {
+pub fn pack(scratch: &Scratch, words: &str) -> String {
     tool(scratch, &format!("pack --sign sign.key -o app.img {words}")).run().success().into()
 }
 
@@ -44,7 +44,7 @@ fn mount(scratch: &Scratch, keys: &str) {
     scratch.write("app.toml", format!("fs.mounts = [{{ path = '/app', host = 'app.img', type = 'image', {keys} }}]"));
 }
 
-fn stored(scratch: &Scratch) -> Vec<u8> {
+pub fn stored(scratch: &Scratch) -> Vec<u8> {
     fs::read(scratch.path("app.img")).unwrap()
 }
 
@@ -131,7 +131,7 @@ fn a_manifest_mounts_an_image_with_or_without_a_layer() {
     mount(&scratch, "SIGNER, key = 'main'");
     run("echo new > /app/data/small; /app/bin/cat /app/data/small").prints("new");
     let words = tool(&scratch, "check app.toml").run().success().to_owned();
-    assert!(words.contains("encrypted with the key `main`; writable") && !words.contains("/proc/"), "{words}");
+    assert!(words.contains("encrypted with the key `main`, writable") && !words.contains("/proc/"), "{words}");
     mount(&scratch, &format!("digest = '{digest}', key = 'main', access = 'ro'"));
     run("/app/bin/cat /app/data/small; ls /app").prints("hello\nbin\ndata");
     run("echo new > /app/data/small").hints("access = \"rw\"");

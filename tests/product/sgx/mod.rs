@@ -3,6 +3,7 @@
 mod attestation;
 mod calls;
 mod files;
+mod images;
 mod processes;
 mod provision;
 mod rules;

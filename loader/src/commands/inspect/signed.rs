@@ -2,10 +2,14 @@
 
 use super::Description;
 use crate::error::Result;
+use crate::images;
+use crate::key::from_hex;
+use crate::policy::is_hidden;
 use crate::policy::limits::spell_size;
 use crate::text::{quote, show};
+use pal_abi::launch::ImageIdentity;
 use serde_json::json;
-use sgx_signing::policy::{Enclave, Mount, Policy, Role};
+use sgx_signing::policy::{Enclave, Policy, Role};
 use sgx_signing::{Contents, FORMAT, Signed, hex};
 use std::path::Path;
 
@@ -76,7 +80,12 @@ fn lines(signed: &Signed) -> Vec<String> {
     lines.extend(cautions(policy));
     lines.push("\nFiles".into());
     let width = policy.mounts.iter().map(|mount| show(&mount.path).chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
-    for (Mount { path, role, .. }, host) in policy.mounts.iter().zip(&contents.hosts) {
+    let has_image = |path: &str| policy.mounts.iter().any(|file| file.path != path && file.shown_at() == path);
+    for (mount, host) in policy.mounts.iter().zip(&contents.hosts) {
+        let (path, role) = (mount.shown_at(), &mount.role);
+        if *role == Role::Private && (has_image(path) || is_hidden(path)) {
+            continue;
+        }
         let words = match role {
             Role::Trusted => "trusted".into(),
             Role::Untrusted { writable: true } => "untrusted, read and write".into(),
@@ -90,6 +99,11 @@ fn lines(signed: &Signed) -> Vec<String> {
                     show(key),
                     if *writable { "read and write" } else { "read-only" }
                 )
+            }
+            Role::Image { writable, key, digest, .. } => {
+                let identity =
+                    ImageIdentity { signer: None, digest: digest.as_ref().and_then(|text| from_hex(text.as_bytes())) };
+                format!("a sealed image {}", images::describe(&identity, key, *writable))
             }
             Role::Libos => "the enclave's own".into(),
         };

@@ -4,9 +4,9 @@ use crate::error::{Error, Result, fail};
 use crate::file::MAX_TREE;
 use crate::policy::{Enclave, Mount, Policy, Role, Rules, Server};
 use crate::tree::{Progress, Source, Tree};
-use crate::{Contents, Interface, Sigstruct, measure};
+use crate::{Contents, Interface, Sigstruct, hex, measure};
 use goblin::elf::{Elf, header::header64::Header};
-use pal_abi::launch::{Config, MountKind};
+use pal_abi::launch::{Config, MountKind, VaultMount};
 use sgx_layout::Parts;
 use sgx_manifest::{Backing, Measured, TlsFiles, resolver};
 use std::ffi::OsStr;
@@ -97,7 +97,15 @@ impl Draft<'_> {
                 (_, Some(Trust::Resolver(_))) => Role::Resolver,
                 (&MountKind::Host { writable, .. }, Some(Trust::Sealed)) => {
                     let vault = self.config.vaults.iter().find(|vault| vault.path == mount.path);
-                    Role::Encrypted { writable, key: vault.expect("a sealed mount is a vault").key_name.clone() }
+                    match vault.expect("a sealed mount is a vault") {
+                        VaultMount { key_name, image: Some(image), .. } => Role::Image {
+                            at: text(path(&image.at))?,
+                            writable: image.is_writable,
+                            key: key_name.clone(),
+                            digest: image.identity.digest.map(|digest| hex(&digest)),
+                        },
+                        VaultMount { key_name, .. } => Role::Encrypted { writable, key: key_name.clone() },
+                    }
                 }
                 (&MountKind::Host { writable, .. }, _) => Role::Untrusted { writable },
                 (MountKind::Private { .. }, _) => Role::Private,

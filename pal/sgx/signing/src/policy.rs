@@ -106,4 +106,22 @@ pub enum Role {
         /// The name of its key.
         key: String,
     },
+    /// A sealed image's file, which the guest doesn't see.
+    Image {
+        /// The [`Self::Private`] mount that shows its files.
+        at: String,
+        /// Whether that has a writable layer.
+        writable: bool,
+        /// The name of its key, or nothing if it isn't encrypted.
+        key: String,
+        /// The digest that the enclave insists on.
+        digest: Option<String>,
+    },
+}
+
+impl Mount {
+    /// Where the guest sees what the host has for it.
+    pub fn shown_at(&self) -> &str {
+        if let Role::Image { at, .. } = &self.role { at } else { &self.path }
+    }
 }
