@@ -5,12 +5,12 @@ use crate::errno::{Errno, Result};
 use crate::fs::{self, FsContext};
 use crate::signal::{Actions, SignalSet};
 use crate::snapshot::{Restorer, Saver, stream};
-use crate::task::{self, Credentials, FIRST_PID, Limit, Limits, Pid, Process, Task, Thread, world};
+use crate::task::{self, Credentials, Limit, Limits, Pid, Process, Task, Thread, first_pid, world};
 use crate::{checkpoint, cpu, exec, host, io, syscall, vaults};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use libos_protocol::{INIT, Profile};
-use pal_abi::launch::{Report, StartProblem};
+use pal_abi::launch::{Config, Report, StartProblem};
 use pal_abi::{Clock, Created, Device, Handle, Pal, Start, Uri};
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ pub fn boot(pal: &'static Pal, start: &'static Start) -> ! {
     let task = match host::open(&Uri::Device(Device::Creator)) {
         // If this fails the creator has died, or the host is out of room: the sandbox sees a killed process.
         Ok(creator) => take_role(creator).unwrap_or_else(|_| host::end_picoprocess(125)),
-        Err(_) => first_task().unwrap_or_else(|report| {
+        Err(_) => first_task().inspect(|_| tell_engine()).unwrap_or_else(|report| {
             host::launcher::report(&report);
             host::end_picoprocess(126)
         }),
@@ -66,6 +66,12 @@ pub fn boot(pal: &'static Pal, start: &'static Start) -> ! {
     drop(together);
     task::run(task);
     host::end_thread()
+}
+
+fn tell_engine() {
+    if host::config().container.is_some() {
+        host::launcher::report(&Report::Running);
+    }
 }
 
 fn take_role(creator: Handle) -> Result<Task> {
@@ -87,14 +93,23 @@ fn inherit(input: &mut Restorer) -> Result<()> {
     vaults::restore(input).and_then(|()| fs::dev_attestation::restore(input))
 }
 
-/// A process as the config describes it, with no program and no descriptors yet.
-pub fn configured_task(pid: Pid, context: Arc<FsContext>) -> Task {
-    let config = host::config();
+/// A process as `config` describes it, with no program and no descriptors yet.
+pub fn configured_task(config: &Config, pid: Pid, context: Arc<FsContext>) -> Task {
     let limits = Limits::new(config.limits.map(|(soft, hard)| Limit { soft, hard }));
     let actions = Arc::new(Actions::ignoring(SignalSet(config.ignored_signals)));
-    let process = Arc::new(Process::new(pid, INIT, Arc::default(), limits, actions));
-    let credentials = Arc::new(Credentials::new(config.uid, config.gid, config.groups.clone()));
-    Task::new(process, Thread::new(pid, credentials, SignalSet(config.blocked_signals)), Arc::default(), context)
+    let parent = if first_pid() == INIT { 0 } else { INIT };
+    let process = Arc::new(Process::new(pid, parent, Arc::default(), limits, actions));
+    let mut credentials = Credentials::new(config.uid, config.gid, config.groups.clone());
+    if let Some(container) = &config.container {
+        credentials = Credentials { bounding_capabilities: container.capabilities, ..credentials }.after_exec();
+        process.settings.lock().no_new_privileges = container.no_new_privileges;
+    }
+    let thread = Thread::new(pid, Arc::new(credentials), SignalSet(config.blocked_signals));
+    Task::new(process, thread, Arc::default(), context)
+}
+
+pub fn bad_directory(config: &Config, error: Errno) -> Report {
+    Report::StartFailed { problem: StartProblem::BadDirectory(error.describe().into()), path: config.directory.clone() }
 }
 
 fn first_task() -> core::result::Result<Task, Report> {
@@ -102,17 +117,14 @@ fn first_task() -> core::result::Result<Task, Report> {
     if let Some(resumption) = config.resumption {
         return Ok(checkpoint::resume(resumption));
     }
-    let bad_directory = |error: Errno| Report::StartFailed {
-        problem: StartProblem::BadDirectory(error.describe().into()),
-        path: config.directory.clone(),
-    };
+    let bad_directory = |error| bad_directory(config, error);
     vaults::open_all()?;
     let context = FsContext::new(config).map_err(bad_directory)?;
     let together = host::keep_together();
-    let mut member = Member::first(FIRST_PID, Profile::default(), host::now(Clock::Monotonic));
+    let mut member = Member::first(first_pid(), Profile::default(), host::now(Clock::Monotonic));
     member.set_platform(crate::ipc::platform());
     Membership::alone(member).take_up();
-    let mut task = configured_task(FIRST_PID, Arc::new(context));
+    let mut task = configured_task(config, first_pid(), Arc::new(context));
     task.publish();
     io::open_standard_streams(&task);
     drop(together);
@@ -120,7 +132,7 @@ fn first_task() -> core::result::Result<Task, Report> {
         Err(error) if !config.directory_is_optional => return Err(bad_directory(error)),
         _ => {}
     }
-    exec::find_program(&task, &config.program, &config.arguments)?.start(&mut task);
+    exec::find_program(&task, &config.program, &config.arguments, &config.environment)?.start(&mut task);
     crate::debugger::await_arrival();
     crate::time::rearm();
     Ok(task)

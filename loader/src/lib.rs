@@ -18,6 +18,7 @@ mod import;
 mod init;
 mod key;
 mod manifest;
+mod oci;
 mod output;
 mod paths;
 mod policy;

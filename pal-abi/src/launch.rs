@@ -50,7 +50,7 @@ pub struct Config {
     pub stats: bool,
     /// Whether to rewrite system call sites. Without it every call traps.
     pub rewrite: bool,
-    /// In a split sandbox, the ID of the first process.
+    /// In a split sandbox or a container, the ID of the first process.
     pub first_pid: Option<u32>,
     /// The mounts of the host's that the guest sees decrypted.
     pub vaults: Vec<VaultMount>,
@@ -62,6 +62,8 @@ pub struct Config {
     pub survey: bool,
     /// Whether to wait for a debugger on the host, and tell it of programs and signals.
     pub debugger: bool,
+    /// Present if an OCI engine asked for the sandbox.
+    pub container: Option<crate::container::Container>,
 }
 
 /// A checkpoint to start from. The first message from the launcher has its file attached.
@@ -265,6 +267,8 @@ pub enum Report {
     Used(Use),
     /// It has made the system call with this name, which the libOS lacks.
     Unserved(String),
+    /// A container's program has been loaded or restored.
+    Running,
 }
 
 /// Something that a policy would have to allow.
@@ -416,11 +420,26 @@ pub enum Order {
     /// Send this signal to the process with this ID.
     ProcessSignal(u32, u8),
     /// Start a further program. The next message has a line and its three standard streams attached. The line carries
-    /// messages: first the arguments, and then each [`Visit`] back.
+    /// messages: first the [`Visitor`], and then each [`Visit`] back.
     Visit,
     /// Pause the sandbox, and write the body of a checkpoint. The next message has a line, on which [`Progress`] is
     /// told, and the output attached. The sandbox goes on when the line closes.
     Checkpoint(Checkpoint),
+    /// Send this signal to every process.
+    SignalAll(u8),
+    /// The terminal of the visitor with this ID raised this signal: send it to the foreground process group.
+    VisitorsTerminalSignal(u32, u8),
+}
+
+/// The program of an [`Order::Visit`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Visitor {
+    /// All of `argv`.
+    pub arguments: Vec<Vec<u8>>,
+    /// What to start it with, if not as the first program was. Only what describes a process counts.
+    pub config: Option<Config>,
+    /// Whether its standard streams are a terminal that is to control it.
+    pub has_terminal: bool,
 }
 
 /// What becomes of an [`Order::Visit`].

@@ -22,6 +22,7 @@ extern crate alloc;
 
 mod attribute;
 mod calls;
+pub mod container;
 mod device;
 mod error;
 mod exception;

@@ -5,6 +5,7 @@ mod bad_input;
 mod checkpoints;
 mod command_line;
 mod compat;
+mod containers;
 mod deaths;
 mod debugging;
 mod devices;

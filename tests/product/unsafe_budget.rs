@@ -16,7 +16,7 @@ const BUDGETS: &[(&str, usize)] = &[
     ("pal/linux/common", 23),
     ("pal/linux/hostile", 8),
     ("pal/linux/picoprocess", 173),
-    ("pal/linux/sandbox", 34),
+    ("pal/linux/sandbox", 35),
     ("pal/linux/tests", 2),
     ("pal/sgx/calls", 1),
     ("pal/sgx/enclave", 127),

@@ -97,10 +97,13 @@ pub fn resume(resumption: Resumption) -> Task {
 
 fn restore_sandbox(body: Body) -> Outcome<Task> {
     let mut root = body.root()?;
-    let Some((first, others)) = root.processes.split_first().filter(|(first, _)| first.pid == crate::task::FIRST_PID)
-    else {
-        return Err(Problem::malformed());
-    };
+    let (first, others) = root.processes.split_first().ok_or_else(Problem::malformed)?;
+    if first.pid != crate::task::first_pid() {
+        refuse!(
+            "its program is process {}; graphene-oci restores containers, and `graphene restore` the rest",
+            first.pid
+        );
+    }
     if root.is_warm {
         root.namespace.values.retain(|(key, _)| *key != crate::system::Name::Boot as u8);
     }

@@ -68,6 +68,16 @@ fn obey(first: &Process, order: Order) {
                 with_member(|member| member.notify(first.pid, Call::Raise(Target::Process(pid), info.to_wire())));
             }
         }
+        Order::SignalAll(number) => {
+            if let Some(info) = from_outside(number) {
+                with_member(|member| member.notify(first.pid, Call::Raise(Target::All, info.to_wire())));
+                let _ = signal::send(first, None, info);
+            }
+        }
+        Order::VisitorsTerminalSignal(pid, number) => with_member(|member| {
+            let target = Target::Foreground(libos_protocol::pty::visitors_terminal(pid));
+            member.notify(first.pid, Call::Raise(target, libos_protocol::Signal::plain(number)));
+        }),
         Order::Visit => host::launcher::take_handles().map(Errand::Visit).into_iter().for_each(errand::post),
         Order::Checkpoint(request) => {
             let errand = host::launcher::take_handles().map(|handles| Errand::Checkpoint(request, handles));

@@ -3,23 +3,27 @@
 use super::{Program, Refusal, Strings};
 use crate::errno::Errno;
 use crate::file::DirFd;
+use crate::fs;
 use crate::task::Task;
-use crate::{fs, host};
 use alloc::string::String;
 use alloc::vec::Vec;
 use pal_abi::launch::{Report, StartProblem};
 
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
-pub fn find_program(task: &Task, program: &[u8], arguments: &[Vec<u8>]) -> Result<Program, Report> {
-    let config = host::config();
+pub fn find_program(
+    task: &Task,
+    program: &[u8],
+    arguments: &[Vec<u8>],
+    environment: &[Vec<u8>],
+) -> Result<Program, Report> {
     let strings = |list: &[Vec<u8>]| list.iter().map(Vec::as_slice).collect::<Strings>();
     // As a shell does, it looks on past what it may not run, and reports that only if it finds nothing better.
     let mut worst = (Errno::ENOENT, program.to_vec());
-    for path in candidates(program, &config.environment) {
+    for path in candidates(program, environment) {
         match fs::open_executable(task, DirFd::Cwd, &path, true) {
             Ok(file) => {
-                let (arguments, environment) = (strings(arguments), strings(&config.environment));
+                let (arguments, environment) = (strings(arguments), strings(environment));
                 return Program::prepare(task, file, path.clone(), arguments, environment)
                     .map_err(|why| explain(why, path));
             }

@@ -1,7 +1,7 @@
 //! `graphene exec`: a further program in a running sandbox.
 //!
-//! It starts as the sandbox's program did, but as a child of PID 1 in a session of its own. Its *line* leads to the
-//! command, which sends the arguments and hears of the start and the end.
+//! It starts as the sandbox's program did, but as its sibling in a session of its own. Its *line* leads to the
+//! command, which says what to run and hears of the start and the end.
 
 use super::find_program;
 use crate::boot::{self, Role};
@@ -15,9 +15,10 @@ use crate::task::{Pid, Task};
 use crate::{io, ipc, time};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use libos_protocol::pty::visitors_terminal;
 use libos_protocol::{Birth, Call, State};
 use linux_raw_sys::general::SIGCHLD;
-use pal_abi::launch::{Report, Visit};
+use pal_abi::launch::{Report, Visit, Visitor};
 use pal_abi::{Clock, Handle};
 
 /// If this fails, the command sees the line close.
@@ -49,16 +50,24 @@ pub fn arrive(mut input: Restorer) -> Result<Task> {
     ipc::cell::release_unused();
     let (pid, context): (Pid, FsContext) = input.restore()?;
     let [line, streams @ ..] = <[Handle; 4]>::try_from(input.restore::<Vec<Handle>>()?).map_err(|_| Errno::EIO)?;
-    let arguments: Vec<Vec<u8>> = launcher::receive(&line).ok_or(Errno::EIO)?;
-    let mut task = boot::configured_task(pid, Arc::new(context));
+    let Visitor { arguments, config: own, has_terminal } = launcher::receive(&line).ok_or(Errno::EIO)?;
+    let config = own.as_ref().unwrap_or(host::config());
+    context.set_umask(config.umask);
+    let mut task = boot::configured_task(config, pid, Arc::new(context));
     task.publish();
+    coordination::call::<()>(&task, Call::NewSession)?;
+    if has_terminal {
+        coordination::call::<()>(&task, Call::AcquireTerminal { terminal: visitors_terminal(pid), steal: false })?;
+    }
     for (number, stream) in (0..).zip(streams) {
         task.files.replace(Fd(number), Descriptor { file: io::adopt_stream(&task, stream)?, close_on_exec: false })?;
     }
-    coordination::call::<()>(&task, Call::NewSession)?;
-    // The directory may be gone by now.
-    let _ = fs::change_directory(&task, &host::config().directory);
-    match find_program(&task, arguments.first().map_or(&[][..], Vec::as_slice), &arguments) {
+    let found = match fs::change_directory(&task, &config.directory) {
+        // The first program's directory may be gone by now.
+        Err(error) if own.is_some() => Err(boot::bad_directory(config, error)),
+        _ => find_program(&task, arguments.first().map_or(&[][..], Vec::as_slice), &arguments, &config.environment),
+    };
+    match found {
         Ok(program) => {
             launcher::send(&line, &Visit::Started(pid));
             *task.process.line.lock() = Some(line);

@@ -52,7 +52,7 @@ impl Target {
             let keeps_it = user.user.files == old.user && new.user == old.user;
             let may = keeps_it && (new.group == old.group || user.is_in_group(new.group));
             ensure!(asks_nothing || may || user.can(CAP_CHOWN), EPERM);
-            ensure!(new == old || on_host.user == host::start().host_user, EPERM);
+            ensure!(new == old || ownership::is_sandboxs(on_host), EPERM);
             ownership::record(on_host, new)?;
             // This moves the time of the last change, and tells watchers. It would cost the host's own set-ID bits.
             if file.kind != FileKind::Symlink && on_host.permissions & SET_ID == 0 {

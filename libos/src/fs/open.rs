@@ -62,9 +62,14 @@ pub fn open_executable(task: &Task, base: DirFd, path: &[u8], follow: bool) -> R
     let metadata = target.metadata(task)?;
     ensure!(metadata.kind != FileKind::Symlink, ELOOP);
     ensure!(metadata.kind == FileKind::Regular, EACCES);
+    ensure!(!target.location().is_some_and(is_no_exec), EACCES);
     permission::check(&task.credentials, &metadata, Want::EXECUTE)?;
     survey::note(task, PathUse::Run, base, path);
     open_unchecked(task, &target, OpenFlags::O_LARGEFILE)
+}
+
+fn is_no_exec(program: &Location) -> bool {
+    host::config().container.iter().flat_map(|container| &container.no_exec).any(|path| *path == program.mount().path)
 }
 
 fn wanted(flags: OpenFlags) -> Want {

@@ -167,10 +167,16 @@ pub(super) fn with_guest_ids(mut file: Metadata) -> Metadata {
     file
 }
 
+/// Whether the host lets the sandbox act as the owner of a file that it describes so.
+#[inline]
+pub(super) fn is_sandboxs(file: &Metadata) -> bool {
+    file.user == host::start().host_user || host::config().container.as_ref().is_some_and(|it| it.overrides_owners)
+}
+
 /// What the guest sees of a file that the host describes so.
 #[inline]
 pub fn as_seen_by_guest(file: Metadata) -> Metadata {
-    if file.user == host::start().host_user
+    if is_sandboxs(&file)
         && let Some(Ok((_, slot))) = Table::if_in_use().map(|table| table.search(&file))
         && slot.generation == generation_of(&file)
     {

@@ -1,7 +1,7 @@
 //! What the guest's users may do to files. The host checks again, for the one user that it knows.
 
 use super::tree::tree;
-use super::{Location, denial};
+use super::{Location, denial, ownership};
 use crate::errno::{Errno, Result, ensure};
 use crate::host;
 use crate::task::{Credentials, Task};
@@ -55,7 +55,7 @@ pub(super) fn check_as_host_would(user: &Credentials, on_host: &Metadata, want: 
     let start = host::start();
     let class = on_host.permissions >> if on_host.group == start.host_group { 3 } else { 0 };
     ensure!(
-        user.user.files != 0 || on_host.user == start.host_user || Want::from_bits_truncate(class).contains(want),
+        user.user.files != 0 || ownership::is_sandboxs(on_host) || Want::from_bits_truncate(class).contains(want),
         EACCES
     );
     Ok(())

@@ -97,6 +97,8 @@ impl Task {
                 }
                 self.force(Info::from_kernel(Signal::SIGSEGV));
             }
+        } else if self.process.is_init() && signal != Signal::SIGSTOP {
+            // It has no default actions.
         } else if action.is_default() && SignalSet::STOPS.contains(signal) {
             self.stop(&info, continuations);
         } else if is_fatal() {
@@ -125,7 +127,8 @@ impl Task {
         let any_child = WaitOptions(WEXITED | WNOWAIT | __WALL);
         let is_childless =
             || coordination::with_member(|member| member.wait(process.pid, Which::Any, any_child)).is_err();
-        if process.pid == first_pid() && (signal != Signal::SIGSTOP || info.origin[0] == 0 || is_childless()) {
+        let is_callers_job = process.pid == first_pid() && !process.is_init();
+        if is_callers_job && (signal != Signal::SIGSTOP || info.origin[0] == 0 || is_childless()) {
             host::launcher::report(&Report::Stopped(signal.number()));
         }
     }

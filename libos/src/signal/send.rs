@@ -21,6 +21,8 @@ pub fn arrivals() -> &'static WaitQueue {
 pub fn send(process: &Process, thread: Option<&Thread>, info: Info) -> Result<()> {
     let signal = info.signal();
     match signal {
+        // Only the outside, which has no process ID here, can force these on it.
+        Signal::SIGKILL | Signal::SIGSTOP if process.is_init() && info.origin[0] != 0 => return Ok(()),
         Signal::SIGKILL => process.end(State::Killed(signal.number())),
         Signal::SIGCONT => resume(process),
         _ if SignalSet::STOPS.contains(signal) => discard(process, Signal::SIGCONT.into()),
@@ -85,6 +87,9 @@ impl Task {
         if self.blocks_or_ignores(signal) {
             self.process.actions.reset(signal);
             self.set_blocked(self.thread.blocked() & !SignalSet::from(signal));
+        }
+        if self.process.is_init() && self.process.actions.get(signal).is_default() {
+            return self.process.end(State::Killed(signal.number()));
         }
         let _ = send(&self.process, Some(&self.thread), info);
     }

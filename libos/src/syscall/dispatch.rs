@@ -2,7 +2,7 @@
 
 use super::stats::{self, Entry};
 use super::table::busiest;
-use super::{CALL_NUMBERS, REFUSED, TABLE, survey, trace};
+use super::{CALL_NUMBERS, REFUSED, TABLE, profile, survey, trace};
 use crate::cpu::{SYSCALL_LEN, Stop};
 use crate::errno::{Errno, Result};
 use crate::host::{self, launcher};
@@ -12,11 +12,12 @@ use pal_abi::Capabilities;
 use pal_abi::launch::Report;
 use syscalls::x86_64::Sysno;
 
-/// Whether `--trace`, `--stats` or a survey is on. One flag keeps them all off the fast path.
+/// Whether `--trace`, `--stats`, a survey or a seccomp profile is on. One flag keeps them all off the fast path.
 static OBSERVED: AtomicBool = AtomicBool::new(false);
 
 pub fn start_observing() {
-    OBSERVED.store(host::config().trace || host::config().stats || host::config().survey, Relaxed);
+    let config = host::config();
+    OBSERVED.store(config.trace || config.stats || config.survey || !profile::rules().is_empty(), Relaxed);
 }
 
 pub(super) fn is_observed() -> bool {
@@ -54,7 +55,10 @@ fn serve(task: &mut Task, entry: Option<Entry>) {
 
 #[cold]
 fn observe(task: &mut Task, entry: Option<Entry>) -> Result<usize> {
-    entry.inspect(|entry| stats::count(*entry, number(task)));
+    entry.filter(|_| host::config().stats).inspect(|entry| stats::count(*entry, number(task)));
+    if let Some(outcome) = profile::judge(task, number(task)) {
+        return outcome;
+    }
     let handle = if host::config().trace { trace::handle_traced } else { handle };
     if host::config().survey { survey::handle_surveyed(task, handle) } else { handle(task) }
 }

@@ -7,6 +7,7 @@ mod fs;
 mod io;
 mod ipc;
 mod net;
+mod profile;
 mod stats;
 mod survey;
 mod table;

@@ -108,6 +108,7 @@ impl Task {
             sibling: request.has(F::CLONE_PARENT),
             started: host::now(Clock::Monotonic),
         };
+        ensure!(!birth.sibling || !self.process.is_init(), EINVAL);
         let files = self.files.clone();
         let limit = self.process.limits.soft(linux_raw_sys::general::RLIMIT_NOFILE) as usize;
         let pidfd = request.has(F::CLONE_PIDFD).then(|| files.reserve(0, limit)).transpose()?;

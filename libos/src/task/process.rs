@@ -134,6 +134,11 @@ impl Process {
         HOSTED.lock().values().cloned().collect()
     }
 
+    /// Whether it is a container's program, which takes no signal that it has no handler for.
+    pub fn is_init(&self) -> bool {
+        self.pid == libos_protocol::INIT
+    }
+
     /// Whether no other process lives in this picoprocess.
     pub fn is_alone(&self) -> bool {
         HOSTED.lock().keys().all(|pid| *pid == self.pid)
@@ -176,7 +181,7 @@ impl Process {
             return true;
         }
         // A thread in `vfork` takes no signal until its child has left, but it can be killed.
-        let is_fatal = !(SignalSet::STOPS | SignalSet::IGNORED_BY_DEFAULT).contains(signal);
+        let is_fatal = !(SignalSet::STOPS | SignalSet::IGNORED_BY_DEFAULT).contains(signal) && !self.is_init();
         if self.find_thread(|thread| thread.wants(signal) && thread.is_lending.load(SeqCst)).is_some()
             && is_fatal
             && self.actions.get(signal).is_default()

@@ -6,6 +6,8 @@ use super::seal::Secret;
 use super::{CHUNK, Description, END, FOOTER_LEN, HEADER_LEN, Header, MAGIC, MAX_DESCRIPTION, VERSION, checksum};
 use crate::error::{Error, Result, fail, reason};
 use crate::text::excerpt;
+use linux_sandbox::Plan;
+use pal_abi::launch::Resumption;
 use rustix::fs::{MemfdFlags, SealFlags};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -47,6 +49,15 @@ fn fill(mut input: &File, buffer: &mut [u8]) -> Result<usize> {
 }
 
 impl Checkpoint {
+    /// Has `plan` start from it.
+    pub fn hand_over(self, plan: &mut Plan) {
+        let Self { file, body: (start, len), description, .. } = self;
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        let clock_offset = description.clock.min(1 << 62) as i64 - (now.tv_sec * 1_000_000_000 + now.tv_nsec);
+        plan.config.resumption = Some(Resumption { start, len, clock_offset });
+        plan.checkpoint.set(Some(file.into()));
+    }
+
     /// `-` is standard input. An error doesn't name the file.
     pub fn open(path: &Path, key: Option<&DataKey>) -> Result<Self> {
         let is_standard = path == Path::new("-");

@@ -37,12 +37,13 @@ impl Taken {
     }
 }
 
-pub fn take(name: &Name, mut destination: Destination, key: Option<&DataKey>, is_warm: bool) -> Result<Taken> {
+pub fn take(sandbox: Sandbox, mut destination: Destination, key: Option<&DataKey>, is_warm: bool) -> Result<Taken> {
+    let name = &sandbox.name;
     let broken = |error: io::Error| Error(format!("can't checkpoint {name}: {}", reason(&error)));
     let ((line, guests_line), (mut body, output)) = (Connection::pair().map_err(broken)?, io::pipe().map_err(broken)?);
     let _ = rustix::pipe::fcntl_setpipe_size(&body, CHUNK);
     let has_no_swap = rustix::system::sysinfo().totalswap == 0;
-    let (secret, salt, sandbox) = (Secret::find_or_make(), super::random()?, Sandbox::find(name)?);
+    let (secret, salt) = (Secret::find_or_make(), super::random()?);
     sandbox
         .ask::<()>(&Request::Checkpoint(Checkpoint { is_warm, has_no_swap }), &[guests_line.as_fd(), output.as_fd()])?;
     drop((guests_line, output));

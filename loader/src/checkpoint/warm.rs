@@ -29,7 +29,7 @@ impl Offer {
     pub fn accept(&mut self) {
         let Some(destination) = self.destination.take() else { return };
         let (name, failure) = (self.name.clone(), self.failure.clone());
-        let work = move || match take(&name, destination, None, true) {
+        let work = move || match Sandbox::find(&name).and_then(|sandbox| take(sandbox, destination, None, true)) {
             Ok(taken) => drop(taken.retire()),
             Err(error) => {
                 let _ = failure

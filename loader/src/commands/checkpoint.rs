@@ -11,7 +11,6 @@ use crate::manifest::Manifest;
 use crate::text::show;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use linux_sandbox::{Plan, Setting};
-use pal_abi::launch::Resumption;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -60,9 +59,9 @@ pub fn key(matches: &ArgMatches) -> Result<Option<DataKey>> {
 }
 
 pub fn save(matches: &ArgMatches) -> Result<()> {
-    let (name, key) = (named::sandbox(matches)?.name, key(matches)?);
+    let (sandbox, key) = (named::sandbox(matches)?, key(matches)?);
     let destination = Destination::open(&file(matches, "output")?.expect("it is required"))?;
-    let taken = checkpoint::take(&name, destination, key.as_ref(), matches.get_flag("warm"))?;
+    let taken = checkpoint::take(sandbox, destination, key.as_ref(), matches.get_flag("warm"))?;
     if matches.get_flag("leave-running") { Ok(()) } else { taken.retire() }
 }
 
@@ -116,11 +115,7 @@ impl Resumed {
 
     /// Gives the subject.
     pub fn hand_over(self, plan: &mut Plan) -> String {
-        let Checkpoint { file, body: (start, len), description, .. } = self.checkpoint;
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-        let clock_offset = description.clock.min(1 << 62) as i64 - (now.tv_sec * 1_000_000_000 + now.tv_nsec);
-        plan.config.resumption = Some(Resumption { start, len, clock_offset });
-        plan.checkpoint.set(Some(file.into()));
+        self.checkpoint.hand_over(plan);
         self.subject
     }
 }

@@ -12,6 +12,7 @@ mod init;
 mod inspect;
 mod keygen;
 mod named;
+pub mod oci;
 mod options;
 mod pack;
 mod provision;

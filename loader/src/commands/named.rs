@@ -72,11 +72,11 @@ pub fn kill(matches: &ArgMatches) -> Result<()> {
     }
 }
 
-fn signal_number(word: &str) -> Result<u8> {
+pub fn signal_number(word: &str) -> Result<u8> {
     let name = word.to_uppercase();
     let by_name = (1..).zip(SIGNALS.split(' ')).find(|(_, known)| *known == name.trim_start_matches("SIG"));
     match by_name.map(|(number, _)| number).or(word.parse().ok()) {
         Some(number @ 1..=64) => Ok(number),
-        _ => fail!("--signal can't be `{}`; give a name such as TERM, or a number up to 64", excerpt(&show(word))),
+        _ => fail!("the signal can't be `{}`; give a name such as TERM, or a number up to 64", excerpt(&show(word))),
     }
 }

@@ -1,6 +1,6 @@
 //! `graphene completions`, `manual` and `schema`: the reference, for shells, `man` and editors.
 
-use super::{file, file_option, options, print, tools};
+use super::{file, file_option, oci, options, print, tools};
 use crate::error::{Error, Result, reason};
 use crate::text::show;
 use clap::{Arg, ArgMatches, Command, value_parser};
@@ -26,10 +26,10 @@ pub fn grammar() -> [Command; 3] {
     ]
 }
 
-const NAMES: [&str; 2] = ["graphene", "graphene-run"];
+const NAMES: [&str; 3] = ["graphene", "graphene-run", "graphene-oci"];
 
 fn programs() -> [Command; NAMES.len()] {
-    [tools::grammar(), options::grammar()]
+    [tools::grammar(), options::grammar(), oci::grammar()]
 }
 
 pub fn completions(matches: &ArgMatches) -> Result<()> {

@@ -31,7 +31,7 @@ pub fn main() -> u8 {
 }
 
 /// It doesn't return if the program died of a signal.
-pub(super) fn status(ending: Ending) -> u8 {
+pub(crate) fn status(ending: Ending) -> u8 {
     match ending {
         Ending::Exited(status) => status,
         Ending::Killed(signal) => caller::die_of(signal),
@@ -127,6 +127,7 @@ pub(super) fn launch(mut options: Options, policy: &Policy, start: Start, caller
         libos: crate::LIBOS,
         trace: trace.map(Into::into),
         checkpoint: Default::default(),
+        container: Default::default(),
         basic: options.host == Host::Basic,
     };
     enclave.iter().try_for_each(|enclave| enclave.enclose(&mut plan))?;

@@ -4,9 +4,10 @@
 
 mod client;
 mod server;
+pub mod visit;
 
 pub use client::Sandbox;
-pub use server::{SEALED, Server};
+pub use server::{SEALED, Server, answer};
 
 use crate::error::{Result, fail};
 use crate::text::{excerpt, show};
@@ -36,6 +37,14 @@ pub enum Request {
     Origin,
     /// Like `Kill`, for a sandbox that has been saved: its launcher succeeds.
     Retire,
+    /// Starts a container's program, and gives `()` once it runs.
+    Start,
+    /// Sends this signal to every process, and gives `()`.
+    SignalAll(u8),
+    /// Passes on `Order::VisitorsTerminalSignal`, and gives `()`.
+    VisitorsTerminalSignal(u32, u8),
+    /// Names the process to kill when this connection closes, if any, and gives `()`.
+    Tie(Option<u32>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +60,11 @@ pub struct Description {
 pub struct Name(String);
 
 impl Name {
+    /// What messages call a container, whose ID has been checked.
+    pub fn of_container(id: &str) -> Self {
+        Self(id.into())
+    }
+
     pub fn new(text: &OsStr) -> Result<Self> {
         let is_valid = |text: &&str| {
             text.len() <= MAX_NAME

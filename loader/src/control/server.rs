@@ -42,15 +42,16 @@ impl Server {
     }
 
     pub fn listen(self: Arc<Self>) -> Result<(Arc<Self>, Control)> {
-        let (name, server) = (&self.origin.name, self.clone());
+        let name = &self.origin.name;
         match Listener::claim(name) {
-            Ok(Some(listener)) => {
-                let service = Arc::new(move |connection, remote: &_| server.serve(connection, remote));
-                Ok((self, Control { listener, service }))
-            }
+            Ok(Some(listener)) => Ok((self.clone(), self.control(listener))),
             Ok(None) => fail!("a sandbox named {name} is running; choose another name, or use `graphene kill {name}`"),
             Err(error) => fail!("--name: can't make the control socket: {}", reason(&error)),
         }
+    }
+
+    pub fn control(self: Arc<Self>, listener: Listener) -> Control {
+        Control { listener, service: Arc::new(move |connection, remote: &_| self.serve(connection, remote)) }
     }
 
     /// Whether it was ended because it had been saved.
@@ -60,6 +61,7 @@ impl Server {
 
     fn serve(&self, connection: Connection, remote: &Remote) {
         let refuse = |why: &str| answer::<()>(&connection, Err(Error(why.into())));
+        let mut tied = None;
         while let Ok((request, fds)) = connection.receive() {
             let order = |order| answer(&connection, remote.order_with(order, &fds).map_err(deaf));
             match request {
@@ -83,6 +85,13 @@ impl Server {
                 Request::Visit => order(Order::Visit),
                 Request::ProcessSignal(pid, number) => order(Order::ProcessSignal(pid, number)),
                 Request::Checkpoint(how) => order(Order::Checkpoint(how)),
+                Request::Start => refuse("it has been started"),
+                Request::SignalAll(number) => order(Order::SignalAll(number)),
+                Request::VisitorsTerminalSignal(pid, number) => order(Order::VisitorsTerminalSignal(pid, number)),
+                Request::Tie(pid) => {
+                    tied = pid;
+                    answer(&connection, Ok(()));
+                }
                 Request::Origin => {
                     answer(&connection, Ok(()));
                     let mut origin = self.origin.clone();
@@ -93,6 +102,7 @@ impl Server {
                 }
             }
         }
+        let _ = tied.map(|pid| remote.order(Order::ProcessSignal(pid, libc::SIGKILL as u8)));
         refuse("its Graphene is too old for that; restart it");
     }
 
@@ -111,7 +121,7 @@ impl Server {
 }
 
 /// A client that has gone needs no answer.
-fn answer<T: Serialize>(connection: &Connection, result: Result<T>) {
+pub fn answer<T: Serialize>(connection: &Connection, result: Result<T>) {
     let _ = connection.send(&result.map_err(|error| error.0), &[]);
 }
 

@@ -144,7 +144,7 @@ impl Policy {
         self.environment.iter().map(|(name, value)| [name.as_os_str(), value].join(OsStr::new("=")))
     }
 
-    fn check_sizes(&self) -> Result<()> {
+    pub fn check_sizes(&self) -> Result<()> {
         let mut total = 0;
         for string in self.arguments.iter().cloned().chain(self.variables()) {
             if string.len() >= MAX_STRING {

@@ -92,6 +92,12 @@ impl Tree {
         self.0.retain(|at, node| node.origin != Origin::System || !at.starts_with(path));
     }
 
+    /// Mounts `node` on top of all that is at and beneath `path`.
+    pub fn cover(&mut self, path: PathBuf, node: Node) {
+        self.0.retain(|at, _| !at.starts_with(&path));
+        self.0.insert(path, node);
+    }
+
     /// The mount that a canonical path lies in.
     pub fn covering<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Node)> {
         path.ancestors().find_map(|root| Some((root, self.0.get(root)?)))

@@ -81,7 +81,12 @@ impl Reports {
                 self.unserved.push(call);
             }
             // These have been acted on.
-            Report::Stopped(_) | Report::Killed(_) | Report::Vault(..) | Report::Warm | Report::Used(_) => {}
+            Report::Stopped(_)
+            | Report::Killed(_)
+            | Report::Vault(..)
+            | Report::Warm
+            | Report::Running
+            | Report::Used(_) => {}
         }
     }
 

@@ -146,9 +146,10 @@ impl<H: Clone> Leader<H> {
         self.hang_up_if_orphaned(&record, old_parent);
     }
 
-    /// A PID 1 with no program reaps at once.
+    /// A PID 1 with no program reaps at once, and so does a parent outside the sandbox.
     fn tell_parent(&mut self, record: Record, notice: fn(Record) -> Notice) {
-        if record.state.has_ended() && record.parent == INIT && !self.homes.contains_key(&INIT) {
+        let has_no_waiter = record.parent <= INIT && record.pid != INIT && !self.homes.contains_key(&record.parent);
+        if record.state.has_ended() && has_no_waiter {
             self.table.remove(record.pid);
         } else {
             self.tell(record.parent, notice(record));

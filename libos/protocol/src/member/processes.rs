@@ -24,6 +24,7 @@ pub struct Birth {
     /// See [`Record::exit_signal`].
     pub exit_signal: u8,
     /// `CLONE_PARENT`. Follow it with a [`Call::Flush`], so that the parent knows of the child when clone returns.
+    /// A sibling of [`INIT`] has its parent outside the sandbox.
     pub sibling: bool,
     /// See [`Record::started`].
     pub started: u64,
@@ -151,7 +152,6 @@ impl<H: Clone> Member<H> {
         let creator = self.processes.get(&birth.creator).ok_or(Errno::ESRCH)?;
         let batch = self.ids.owner(birth.pid).and(self.ids.batch_of(birth.pid)).ok_or(Errno::EINVAL)?;
         let from = creator.record;
-        errno::require(!(birth.sibling && from.pid == INIT), Errno::EINVAL)?;
         let record = Record {
             pid: birth.pid,
             lap: batch.lap,

@@ -27,9 +27,14 @@ pub fn terminal_id(number: u32) -> TerminalId {
     TerminalId::from(number) + 1
 }
 
-/// The reverse of [`terminal_id`]; `None` for the caller's terminal.
+/// The reverse of [`terminal_id`]; `None` for a terminal of the host's.
 pub fn number_of(terminal: TerminalId) -> Option<u32> {
-    terminal.checked_sub(1).map(|number| number as u32)
+    terminal.checked_sub(1)?.try_into().ok()
+}
+
+/// The name for job control of the host's terminal that the process `pid` came into the sandbox with.
+pub fn visitors_terminal(pid: crate::Pid) -> TerminalId {
+    TerminalId::from(pid) << 32 | 1
 }
 
 /// The body of an [`ipc::Request::Pty`](crate::ipc::Request::Pty).

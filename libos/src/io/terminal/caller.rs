@@ -2,6 +2,7 @@
 //! passes on the signals that it raises.
 
 use super::{CALLERS, Terminal, jobs};
+use crate::coordination;
 use crate::errno::{Errno, Result};
 use crate::file::{File, FileOps, Io, OpenFlags, Pollable};
 use crate::fs::Location;
@@ -12,24 +13,26 @@ use crate::snapshot::saved_fields;
 use crate::task::Task;
 use alloc::sync::Arc;
 use libos_protocol::TerminalId;
+use libos_protocol::pty::visitors_terminal;
 use pal_abi::{Apply, Change, FileKind, Handle, Metadata, Query, Queue, Sink, Source, TerminalSettings, WindowSize};
 
-pub struct HostTerminal(Stream);
+pub struct HostTerminal(Stream, TerminalId);
 
-saved_fields!(HostTerminal { 0 });
+saved_fields!(HostTerminal { 0, 1 });
 
 /// Opens `/dev/console`.
 pub fn open_console(task: &Task, flags: OpenFlags, location: &Location) -> Result<Arc<File>> {
     let file = task.files.callers_terminal().ok_or(Errno::ENXIO)?;
-    let stream = file.downcast::<HostTerminal>().ok_or(Errno::ENXIO)?.0.reopened()?;
-    Ok(File::new(HostTerminal(stream), flags, Some(location.clone())))
+    let HostTerminal(stream, id) = file.downcast().ok_or(Errno::ENXIO)?;
+    Ok(File::new(HostTerminal(stream.reopened()?, *id), flags, Some(location.clone())))
 }
 
 impl HostTerminal {
     /// The file for a standard stream. The first that can be read and written also serves as `/dev/tty`.
     pub fn adopt(task: &Task, handle: Handle, flags: OpenFlags) -> Arc<File> {
-        let file =
-            File::new(Self(Stream::new(handle, FileKind::CharDevice)), flags, super::locate(task, "/dev/console").ok());
+        let own = coordination::record(task).terminal.filter(|id| *id == visitors_terminal(task.process.pid));
+        let terminal = Self(Stream::new(handle, FileKind::CharDevice), own.unwrap_or(CALLERS));
+        let file = File::new(terminal, flags, super::locate(task, "/dev/console").ok());
         if task.files.callers_terminal().is_none_or(|known| !known.flags().contains(OpenFlags::O_RDWR)) {
             task.files.set_callers_terminal(Some(file.clone()));
         }
@@ -43,7 +46,7 @@ impl HostTerminal {
 
 impl Terminal for HostTerminal {
     fn id(&self) -> TerminalId {
-        CALLERS
+        self.1
     }
 
     fn is_master(&self) -> bool {
@@ -87,7 +90,7 @@ impl Terminal for HostTerminal {
 
 impl FileOps for HostTerminal {
     fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
-        jobs::require_foreground(io.task, CALLERS, Signal::SIGTTIN)?;
+        jobs::require_foreground(io.task, self.1, Signal::SIGTTIN)?;
         self.0.read(io, buffers)
     }
 

@@ -185,7 +185,9 @@ impl Socket for InetSocket {
         let is_old =
             self.family == Family::V4 && address::family_of(bytes)? == AF_UNSPEC && address.ip().is_unspecified();
         ensure!(is_old || address::family_of(bytes)? == self.family(), EAFNOSUPPORT);
-        ensure!(!(1..FIRST_FREE_PORT).contains(&address.port) || task.credentials.can(CAP_NET_BIND_SERVICE), EACCES);
+        let first_free =
+            host::config().container.as_ref().map_or(FIRST_FREE_PORT, |container| container.first_free_port);
+        ensure!(!(1..first_free).contains(&address.port) || task.credentials.can(CAP_NET_BIND_SERVICE), EACCES);
         self.expose(&Change::Bind(address), self.protocol == Protocol::Udp && address.port != 0, || Ok(address))
     }
 

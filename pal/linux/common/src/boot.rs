@@ -48,12 +48,14 @@ pub struct Boot {
     pub view: Fd,
     /// Bit `n` is set if the caller had standard stream `n` open.
     pub standard_streams: u32,
-    /// Non-zero in user, mount and PID namespaces. Without them the monitor resolves every path.
+    /// Non-zero in mount and PID namespaces. Without them the monitor resolves every path.
     pub namespaces: u32,
     /// The user that the host reports for the sandbox's own files.
     pub user: u32,
     /// Their group.
     pub group: u32,
+    /// Non-zero in a user namespace that maps no other user or group.
+    pub hides_owners: u64,
     /// 0 unless the image hosts an enclave: see [`crate::enclave`].
     pub enclave: u64,
     /// As in `pal_abi::Start`.

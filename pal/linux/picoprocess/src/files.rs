@@ -125,7 +125,7 @@ fn make(place: &Place<'_>, node: Node<'_>, file: Option<Fd>) -> Result<Handle> {
 #[inline(always)]
 fn with_known_owner(mut file: Metadata) -> Metadata {
     let boot = &sandbox::get().boot;
-    if in_namespaces() {
+    if boot.hides_owners != 0 {
         file.user = if file.user == boot.user { file.user } else { UNKNOWN_ID };
         file.group = if file.group == boot.group { file.group } else { UNKNOWN_ID };
     }

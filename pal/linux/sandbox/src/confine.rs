@@ -1,6 +1,7 @@
 //! The monitor's first moments: it builds the sandbox around itself, so that every picoprocess is born inside.
 
 use crate::channel::{self, News};
+use crate::container::User;
 use crate::enclave::{Device, Enclave};
 use crate::error::Context;
 use crate::landlock::{self, Rules};
@@ -28,6 +29,11 @@ use std::path::{Path, PathBuf};
 
 pub const NAMESPACES: u32 = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID;
 
+/// A container with a user of the host's must see the host's other users too.
+pub fn namespaces_for(plan: &Plan) -> u32 {
+    if plan.container.user.is_some() { NAMESPACES & !CLONE_NEWUSER } else { NAMESPACES }
+}
+
 /// Whether `error` says that the host forbids namespaces. A passing shortage must not choose the weaker route.
 pub fn is_refusal(error: Errno) -> bool {
     matches!(error, Errno::PERM | Errno::ACCESS | Errno::INVAL | Errno::NOSPC)
@@ -50,11 +56,15 @@ impl Caller {
     }
 
     /// In a new user namespace: makes the caller its only user.
-    pub fn map_into_namespace(self) -> rustix::io::Result<()> {
+    pub(crate) fn map_into_namespace(self) -> rustix::io::Result<()> {
+        self.map_to(Self { user: SANDBOX_ID, group: SANDBOX_ID })
+    }
+
+    pub(crate) fn map_to(self, inside: Self) -> rustix::io::Result<()> {
         let write = |path: &str, text: &str| rustix::io::write(open(path, OFlags::WRONLY)?, text.as_bytes()).map(drop);
         write("/proc/self/setgroups", "deny")?;
-        write("/proc/self/uid_map", &format!("{SANDBOX_ID} {} 1", self.user))?;
-        write("/proc/self/gid_map", &format!("{SANDBOX_ID} {} 1", self.group))
+        write("/proc/self/uid_map", &format!("{} {} 1", inside.user, self.user))?;
+        write("/proc/self/gid_map", &format!("{} {} 1", inside.group, self.group))
     }
 }
 
@@ -97,6 +107,7 @@ impl Setup<'_> {
     /// The whole life of the monitor's process, in which every signal is blocked.
     pub fn become_monitor(self) {
         let entered = match self.route {
+            Route::Namespaces(_) if self.plan.container.user.is_some() => view::detach_from_host(),
             Route::Namespaces(_) => self.caller.map_into_namespace().and_then(|()| view::detach_from_host()),
             Route::Monitor(_) => Ok(()),
         };
@@ -140,6 +151,7 @@ impl Setup<'_> {
         let memory_mount = monitor::identify(&pal).to("examine the PAL's file")?.mount;
         let (libos, libos_offset) = images::libos(self.plan.libos).to("make the library OS's file")?;
         let cpu_count = cpu_count();
+        let user = self.plan.container.user.as_ref();
 
         let (roots, children, grants, owner) = match self.route {
             Route::Namespaces(trees) => {
@@ -148,7 +160,8 @@ impl Setup<'_> {
                 {
                     return Err(privileged::refusal());
                 }
-                let owner = Caller { user: SANDBOX_ID, group: SANDBOX_ID };
+                let (user, group) = user.map_or((SANDBOX_ID, SANDBOX_ID), |user| (user.uid, user.gid));
+                let owner = Caller { user, group };
                 (view::enter(self.plan, &trees.copies, &self.procfs)?, Children::Namespace, None, owner)
             }
             Route::Monitor(scratch) => {
@@ -169,7 +182,8 @@ impl Setup<'_> {
         process::fchdir(own_fds).to("enter /proc/self/fd")?;
         // It stays open: a Landlock rule is on an inode, and /proc makes a new one for what nothing holds.
         let fd_info = open(monitor::FD_INFO, OFlags::PATH).to("open /proc/self/fdinfo")?;
-        drop_privileges().to("drop privileges")?;
+        let kept_capabilities = user.map(User::assume).transpose().to("become the container's user")?;
+        keep_only(kept_capabilities.unwrap_or(CapabilitySet::empty())).to("drop privileges")?;
         // Even a monitor that has been stopped must end with the launcher. One that has files to remove does it itself.
         process::set_parent_process_death_signal(Some(if grants.is_none() { Signal::KILL } else { Signal::CONT }))
             .to("follow the launcher")?;
@@ -207,6 +221,7 @@ impl Setup<'_> {
             namespaces: grants.is_none().into(),
             user: owner.user,
             group: owner.group,
+            hides_owners: (grants.is_none() && user.is_none()).into(),
             enclave: self.plan.enclave.map_or(0, Enclave::mode),
             cpu_count,
         };
@@ -234,7 +249,9 @@ impl Setup<'_> {
 
     /// Hands the warden the private directories.
     fn accounts(&self, roots: &Roots) -> rustix::io::Result<Accounts> {
-        let Some(meter) = self.meter else { return Ok(Accounts::default()) };
+        let Some(meter) = self.meter else {
+            return Ok(Accounts { memory: self.plan.container.memory, ..Accounts::default() });
+        };
         let has_namespaces = matches!(self.route, Route::Namespaces(_));
         let counts_private_files = !has_namespaces && self.plan.limits.counts_private_files();
         roots.store.iter().try_for_each(|store| meter.note_store(store, self.heritage.is_some()))?;
@@ -331,9 +348,13 @@ fn standard_streams() -> Result<Vec<BorrowedFd<'static>>, Error> {
 }
 
 pub fn drop_privileges() -> rustix::io::Result<()> {
-    let none = CapabilitySet::empty();
+    keep_only(CapabilitySet::empty())
+}
+
+fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
+    let inheritable = CapabilitySet::empty();
     thread::set_no_new_privs(true)?;
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?;
     // Even a guest that was shown the host's /proc can't look into the monitor.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
 }

@@ -7,7 +7,7 @@
 use crate::channel::{self, NO_FDS};
 use crate::os::{self, SignalQueue};
 use pal_abi::launch::Order;
-use rustix::event::PollFlags;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -18,6 +18,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -71,6 +72,27 @@ impl Listener {
         }
         Ok(None)
     }
+
+    /// A container's, which is a file, since its commands run outside its network namespace.
+    pub fn at(path: &Path) -> io::Result<Self> {
+        let socket = socket()?;
+        net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+        Ok(net::listen(&socket, 4096).map(|()| Self(socket))?)
+    }
+
+    /// Waits for the owner's next connection.
+    pub fn wait(&self) -> io::Result<Connection> {
+        loop {
+            rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None))?;
+            if let Some(connection) = self.accept() {
+                return Ok(connection);
+            }
+        }
+    }
+
+    fn accept(&self) -> Option<Connection> {
+        Connection::with_owner(net::accept_with(&self.0, SocketFlags::CLOEXEC).ok()?)
+    }
 }
 
 /// A conversation between a command and a launcher of the same user.
@@ -83,20 +105,27 @@ pub struct Connection {
 impl Connection {
     /// To this user's sandbox of that name, if there is one.
     pub fn to(name: &str) -> Option<Self> {
-        let connect = |place: &str| {
-            let socket = socket().ok()?;
-            net::connect(&socket, &address(place).ok()?).ok()?;
-            rustix::io::ioctl_fionbio(&socket, false).ok()?;
-            Self::with_owner(socket)
-        };
+        let connect = |place: &str| Self::connect(&address(place).ok()?);
         let is_alias = |place: &&String| place.split_once('/').is_some_and(|(first, _)| first == name);
         connect(name).or_else(|| places().ok()?.iter().filter(is_alias).find_map(|place| connect(place)))
+    }
+
+    /// To the [`Listener::at`] this path, if it is there and this user's.
+    pub fn at(path: &Path) -> Option<Self> {
+        Self::connect(&SocketAddrUnix::new(path).ok()?)
+    }
+
+    fn connect(address: &SocketAddrUnix) -> Option<Self> {
+        let socket = socket().ok()?;
+        net::connect(&socket, address).ok()?;
+        rustix::io::ioctl_fionbio(&socket, false).ok()?;
+        Self::with_owner(socket)
     }
 
     /// One whose other end is to be handed on.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         let [socket, other] = channel::pair()?;
-        Ok((Self { socket, peer: None }, other))
+        Ok((socket.into(), other))
     }
 
     fn with_owner(socket: OwnedFd) -> Option<Self> {
@@ -145,6 +174,13 @@ impl Connection {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         Ok((postcard::from_bytes(message.bytes).map_err(|_| Errno::PROTO)?, message.fds))
+    }
+}
+
+/// The other end of a [`Connection::pair`].
+impl From<OwnedFd> for Connection {
+    fn from(socket: OwnedFd) -> Self {
+        Self { socket, peer: None }
     }
 }
 
@@ -226,8 +262,7 @@ impl Control {
 
     /// Takes one connection. A client that finds no thread sees it closed.
     pub(crate) fn accept(&self, remote: &Arc<Remote>) {
-        let socket = net::accept_with(self.socket(), SocketFlags::CLOEXEC);
-        if let Some(connection) = socket.ok().and_then(Connection::with_owner) {
+        if let Some(connection) = self.listener.accept() {
             let (service, remote) = (self.service.clone(), remote.clone());
             let _ = std::thread::Builder::new().spawn(move || service(connection, &remote));
         }

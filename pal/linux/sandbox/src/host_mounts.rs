@@ -23,9 +23,14 @@ pub fn all() -> io::Result<&'static [HostMount]> {
     if let Some(mounts) = MOUNTS.get() {
         return Ok(mounts);
     }
+    read().map(|mounts| &MOUNTS.get_or_init(|| mounts)[..])
+}
+
+/// As they are now.
+pub fn read() -> io::Result<Vec<HostMount>> {
     let mut table = Vec::with_capacity(16 << 10);
     std::fs::File::open("/proc/self/mounts")?.read_to_end(&mut table)?;
-    Ok(MOUNTS.get_or_init(|| table.split(|&byte| byte == b'\n').filter_map(parse).collect()))
+    Ok(table.split(|&byte| byte == b'\n').filter_map(parse).collect())
 }
 
 fn parse(line: &[u8]) -> Option<HostMount> {

@@ -81,6 +81,8 @@ pub(crate) fn build<T>(
     }
     if !trees.to_hide.is_empty() {
         return Err(privileged::refusal());
+    } else if standing.plan.config.container.is_some() {
+        return Err(Error("a container needs namespaces; `graphene doctor` says how to allow them".into()));
     }
 
     // The monitor cleans up if the launcher is killed, and the launcher if the monitor is.
@@ -168,7 +170,7 @@ impl Sandbox {
             petitions: monitors_petitions,
             heritage,
         };
-        let flags = if matches!(route, Route::Namespaces(_)) { confine::NAMESPACES } else { 0 };
+        let flags = if matches!(route, Route::Namespaces(_)) { confine::namespaces_for(plan) } else { 0 };
         // The child closes the launcher's ends, so that it sees the launcher die. Here they are never taken.
         let mut ours = Some((news, stream, resolver, witness, petitions));
         let process = match os::fork(flags, || {

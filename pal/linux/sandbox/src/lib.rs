@@ -11,6 +11,7 @@
 pub mod audit;
 mod channel;
 mod confine;
+pub mod container;
 pub mod control;
 mod device;
 mod enclave;
@@ -31,6 +32,7 @@ mod resolver;
 mod rule_text;
 mod rules;
 mod scratch;
+mod seed;
 mod signals;
 mod split;
 mod view;
@@ -43,7 +45,7 @@ pub use launcher::{run, run_named};
 pub use layers::probe;
 pub use limits::Limits;
 pub use plan::*;
-pub use privileged::hides_root_files;
+pub use privileged::{hides_root_files, is_administrator};
 pub use rules::{ANY_PORT, Hosts, Rule, Rules, is_host_name};
 
 /// An extended attribute that no guest can read or write, whatever its mounts show: only the monitor makes such calls.

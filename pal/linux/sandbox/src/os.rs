@@ -56,6 +56,12 @@ pub fn fork_among_threads(body: impl FnOnce()) -> Result<Child> {
     rustix::process::pidfd_open(id, rustix::process::PidfdFlags::empty()).map(|pidfd| Child { id, pidfd })
 }
 
+/// Leaves for a new mount namespace.
+pub fn unshare_mounts() -> Result<()> {
+    // SAFETY: no memory is involved.
+    lift(unsafe { syscall!(__NR_unshare, libc::CLONE_NEWNS) }).map(drop)
+}
+
 /// Makes an ioctl that [`Ioctl`] knows, with `value` or `input` as its argument. Gives its result and its output.
 pub fn control_device(device: &OwnedFd, request: u32, value: u32, input: &[u8]) -> Result<(usize, Vec<u8>)> {
     let ioctl = Ioctl::of(request).filter(|ioctl| ioctl.input == input.len()).ok_or(Errno::INVAL)?;

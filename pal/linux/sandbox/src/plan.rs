@@ -28,6 +28,7 @@ pub struct Plan {
     pub basic: bool,
     /// What runs the enclave, if `libos` is the untrusted half of one.
     pub enclave: Option<crate::Enclave>,
+    pub container: crate::container::Container,
 }
 
 impl Plan {

@@ -23,7 +23,8 @@ const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
 static HOST_MOUNTS: LazyLock<&[HostMount]> =
     LazyLock::new(|| can_map_ids().then(host_mounts::all).and_then(Result::ok).unwrap_or_default());
 
-fn is_administrator() -> bool {
+/// Whether this process is root, and may mount, in its user namespace.
+pub fn is_administrator() -> bool {
     let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::SETFCAP;
     rustix::process::geteuid().is_root()
         && rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed))

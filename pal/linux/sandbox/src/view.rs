@@ -5,7 +5,7 @@
 
 use crate::error::Context;
 use crate::plan::guest_path;
-use crate::{Error, Plan, os};
+use crate::{Error, Plan, os, seed};
 use linux_raw_sys::general::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY, MS_PRIVATE, mount_attr};
 use pal_abi::PAGE_SIZE;
 use pal_abi::launch::{Mount, MountKind};
@@ -62,7 +62,10 @@ pub fn enter(plan: &Plan, copies: &[Option<OwnedFd>], procfs: &[PathBuf]) -> std
     let store = store.transpose().to("make the private directories")?;
     for (index, mount) in plan.config.mounts.iter().enumerate() {
         if let MountKind::Private { permissions } = mount.kind {
-            let root = store.as_ref().map_or_else(|| tmpfs(permissions), |store| part_of(store, index, permissions));
+            let mut options =
+                plan.container.tmpfs.get(guest_path(mount)).map(|it| it.options.clone()).unwrap_or_default();
+            options.push(("mode", format!("{permissions:o}")));
+            let root = store.as_ref().map_or_else(|| tmpfs_with(&options), |store| part_of(store, index, permissions));
             mounts[index] = Some(root.to("make a private directory")?);
         }
         let placed = builder.place(&plan.config.mounts[..index], &mounts, mount);
@@ -74,11 +77,21 @@ pub fn enter(plan: &Plan, copies: &[Option<OwnedFd>], procfs: &[PathBuf]) -> std
             }
         }
     }
+    // A checkpoint has the contents already.
+    for (mount, root) in plan.config.mounts.iter().zip(&mounts).filter(|_| plan.config.resumption.is_none()) {
+        let seed = plan.container.tmpfs.get(guest_path(mount)).and_then(|tmpfs| tmpfs.seed.as_ref());
+        if let (MountKind::Private { .. }, Some(seed), Some(root)) = (&mount.kind, seed, root) {
+            locate(CWD, seed)
+                .map_err(Into::into)
+                .and_then(|from| seed::copy(&from, root, 0))
+                .to(format_args!("copy {seed:?}"))?;
+        }
+    }
     let is_faithful = builder.is_faithful;
     Ok(Roots { mounts, view: Some(builder.finish().to("enter the sandbox's root")?), is_faithful, store })
 }
 
-fn restrict(root: OwnedFd, recursive: bool, writable: bool) -> Result<OwnedFd> {
+pub fn restrict(root: OwnedFd, recursive: bool, writable: bool) -> Result<OwnedFd> {
     let set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | if writable { 0 } else { MOUNT_ATTR_RDONLY };
     let attributes = mount_attr { attr_set: set.into(), attr_clr: 0, propagation: MS_PRIVATE.into(), userns_fd: 0 };
     os::set_mount_attributes(root.as_fd(), recursive, &attributes).map(|()| root)
@@ -105,12 +118,12 @@ fn tmpfs_with(options: &[(&str, String)]) -> Result<OwnedFd> {
     )
 }
 
-fn attach(root: &OwnedFd, base: impl AsFd, path: &Path) -> Result<()> {
+pub fn attach(root: &OwnedFd, base: impl AsFd, path: &Path) -> Result<()> {
     move_mount(root, "", base, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH)
 }
 
 /// Puts an empty, read-only directory on top of `point`.
-fn cover(point: OwnedFd) -> Result<()> {
+pub fn cover(point: OwnedFd) -> Result<()> {
     attach(&restrict(tmpfs(0o555)?, false, false)?, point, "".as_ref())
 }
 

@@ -85,6 +85,7 @@ fn main() -> ExitCode {
         basic: host == "linux-basic",
         enclave: None,
         checkpoint: Default::default(),
+        container: Default::default(),
     };
     ExitCode::from(match linux_sandbox::run(plan, &mut print) {
         Ok(Ending::Exited(code)) => code,

@@ -64,6 +64,7 @@ fn main() -> ExitCode {
         basic: false,
         enclave: None,
         checkpoint: Default::default(),
+        container: Default::default(),
     };
     let trial = Trial {
         hardware: model == "hardware",

@@ -3,6 +3,7 @@
 use super::bridge::{self, Bridge};
 use super::{Heritage, Petition, Refusal, mounts, network};
 use crate::channel::{self, NO_FDS};
+use crate::container::Container;
 use crate::error::Context;
 use crate::launcher::{self, Sandbox, Standing};
 use crate::limits::Meter;
@@ -76,6 +77,7 @@ fn prepare(old: &Plan, petition: &Petition, streams: Vec<OwnedFd>) -> Result<Pre
         trace: old.trace.as_ref().map(|trace| rustix::io::fcntl_dupfd_cloexec(trace, 0)).transpose()?,
         devices: Vec::new(),
         checkpoint: Cell::default(),
+        container: Container { tmpfs: Default::default(), ..old.container.clone() },
         ..*old
     };
     let (streams, mut bridges) = bridge::admit(streams)?;
