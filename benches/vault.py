@@ -86,7 +86,8 @@ def new_vault(parent: str) -> str:
 
 def compare(parent: str) -> None:
     profile = "dev" if IS_TRIAL else "release"
-    subprocess.run(["cargo", "build", "-q", "--workspace", "--profile", profile, "--example", "cipher-rate"], check=True)
+    build = ["cargo", "build", "--quiet", "--workspace", "--profile", profile, "--example", "cipher-rate"]
+    subprocess.run(build, check=True)
     cipher = statistics.median(float(subprocess.check_output(f"{BUILD}/examples/cipher-rate")) for _ in range(ROUNDS))
     print(f"AES-256-GCM alone: {cipher / 1e9:.1f} GB/s")
     folders = [new_vault(parent) for _ in range(ROUNDS)]
