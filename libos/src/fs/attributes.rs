@@ -9,8 +9,15 @@ use crate::errno::{Errno, Result, ensure};
 use crate::file::OpenFlags;
 use crate::host;
 use crate::task::Task;
+use crate::time::{MILLISECOND, SECOND};
 use linux_raw_sys::general::{self as linux, CAP_CHOWN, CAP_FSETID, S_ISGID};
-use pal_abi::{Change, FileKind, FileSystemInfo, Handle, Metadata, NewTime, Resize};
+use pal_abi::{Change, Clock, FileKind, FileSystemInfo, Handle, Metadata, NewTime, Resize};
+
+/// Whether the time of its last change is within a tick of Linux's coarsest clock, and so as good as now.
+fn has_just_changed(file: &Metadata) -> bool {
+    let changed = (file.changed.seconds as u64).wrapping_mul(SECOND).wrapping_add(file.changed.nanoseconds.into());
+    host::now(Clock::Calendar).wrapping_sub(changed) < 10 * MILLISECOND
+}
 
 impl Target {
     /// Runs `change` with the host's stream and the host's account of it. `EPERM` if the libOS made the file up.
@@ -55,7 +62,8 @@ impl Target {
             ensure!(new == old || ownership::is_sandboxs(on_host), EPERM);
             ownership::record(on_host, new)?;
             // This moves the time of the last change, and tells watchers. It would cost the host's own set-ID bits.
-            if file.kind != FileKind::Symlink && on_host.permissions & SET_ID == 0 {
+            let is_idle = new == old && has_just_changed(on_host);
+            if !is_idle && file.kind != FileKind::Symlink && on_host.permissions & SET_ID == 0 {
                 let _ = host::change(stream, &Change::Permissions(on_host.permissions));
             }
             Ok(())
