@@ -55,7 +55,7 @@ pub fn boot(pal: &'static Pal, start: &'static Start) -> ! {
     let task = match host::open(&Uri::Device(Device::Creator)) {
         // If this fails the creator has died, or the host is out of room: the sandbox sees a killed process.
         Ok(creator) => take_role(creator).unwrap_or_else(|_| host::end_picoprocess(125)),
-        Err(_) => first_task().inspect(|_| tell_engine()).unwrap_or_else(|report| {
+        Err(_) => first_task().inspect(|_| tell_of_start()).unwrap_or_else(|report| {
             host::launcher::report(&report);
             host::end_picoprocess(126)
         }),
@@ -68,8 +68,8 @@ pub fn boot(pal: &'static Pal, start: &'static Start) -> ! {
     host::end_thread()
 }
 
-fn tell_engine() {
-    if host::config().container.is_some() {
+fn tell_of_start() {
+    if host::config().container.is_some() || host::config().resumption.is_some() {
         host::launcher::report(&Report::Running);
     }
 }

@@ -83,3 +83,16 @@ pub fn read_at_most(path: &Path, what: &str, limit: usize) -> Result<Zeroizing<V
 pub fn load(path: &Path) -> Result<Secret> {
     DATA.load(path)
 }
+
+/// Refuses a path that is about to be overwritten, if a private key is there.
+pub fn spare(path: &Path) -> Result<()> {
+    let mut start = Zeroizing::new(Vec::with_capacity(MAX_FILE));
+    if path.is_file() {
+        let _ = File::open(path).and_then(|file| file.take(MAX_FILE as u64).read_to_end(&mut start));
+    }
+    let first_line = start.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
+    if sgx_signing::is_labelled_key(first_line) || first_line.ends_with(b"PRIVATE KEY-----") {
+        fail!("writing {} would overwrite the key that is there; choose another name", show(path));
+    }
+    Ok(())
+}

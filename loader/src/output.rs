@@ -23,6 +23,7 @@ impl Output {
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             fail!("can't write {}: it is a directory, pipe or device; name a regular file", show(path));
         }
+        crate::key::spare(path)?;
         Self::checked(&path.canonicalize().unwrap_or_else(|_| path.into()), false)
     }
 

@@ -267,7 +267,7 @@ pub enum Report {
     Used(Use),
     /// It has made the system call with this name, which the libOS lacks.
     Unserved(String),
-    /// A container's program has been loaded or restored.
+    /// A container's program has been loaded, or any sandbox has been restored.
     Running,
 }
 

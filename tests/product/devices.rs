@@ -141,6 +141,7 @@ print(os.read(device, 1))";
         order("withdraw", "/dev/ttyUSB0").prints("");
         assert_eq!(bench.holders(guest.id()), [""; 0]);
         guest.expect("EIO EIO ENODEV\n");
+        bench.scratch.tool().args(["checkpoint", &name, "-o", "saved"]).run().refuses(125, "grant it first");
         termios::tcsetattr(&bench.master, OptionalActions::Now, &cooked).unwrap();
         order("grant", "/dev/ttyUSB0").prints("");
         bench.types("k");

@@ -128,3 +128,17 @@ except RuntimeError: print('ready'); input()";
     scratch.tool().args(["kill", &name]).run().prints("");
     sandbox.finish().ends(Status::Killed(SIGKILL));
 }
+
+#[test]
+fn commands_reach_a_stopped_program_and_leave_it_stopped() {
+    let scratch = Scratch::default();
+    for ending in ["kill", "kill --signal CONT"] {
+        let (name, mut sandbox) = start(&scratch, Mode::Rewrite, "echo ready; kill -STOP $$; echo on");
+        let await_stop = || while !listed(&scratch, &name).unwrap().contains("stopped") {};
+        await_stop();
+        scratch.tool().args(["checkpoint", &name, "-o", "saved", "--leave-running"]).run().prints("");
+        await_stop();
+        scratch.tool().args(ending.split(' ')).arg(&name).run().prints("");
+        assert_eq!(sandbox.finish().stdout, if ending == "kill" { "ready\n" } else { "ready\non\n" });
+    }
+}

@@ -43,6 +43,9 @@ impl Saving<'_> {
         let (flags, owner) = (file.current_flags(self.task)?.bits(), (*file.owner.lock()).into());
         let is_callers = matches!(kind, OpenKind::Standard(_) | OpenKind::Console);
         let locks = if is_callers { Default::default() } else { lock::of_open_file(file)? };
+        if !locks.is_empty() {
+            fs::checkpoint::save_locked(file, self)?;
+        }
         self.shared.files.push(OpenFile { id, flags, owner, locks, kind });
         Ok(id)
     }

@@ -126,6 +126,7 @@ pub fn of_process(saving: &mut Saving<'_>) -> Outcome<Vec<(stored::FileId, store
             |flags: OpenFlags| if lock.kind == LockKind::Exclusive { flags.can_write() } else { flags.can_read() };
         let file = saving.held.iter().find(|file| may(file.flags()) && identity(task, file) == Ok(id)).cloned();
         let Some(file) = file else { refuse!("it has a lock on a file that it no longer has open") };
+        crate::fs::checkpoint::save_locked(&file, saving)?;
         records.push((saving.file(&file)?, to_stored(lock)));
     }
     Ok(records)

@@ -76,7 +76,7 @@ records! {
         pub unread: Bytes,
     }
 
-    /// A file of the host's that is mapped, and so must not have changed.
+    /// A file of the host's that is mapped or locked, and so must not have changed.
     pub struct Fingerprint {
         pub path: Bytes,
         pub len: u64,

@@ -30,6 +30,7 @@ impl DataKey {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Cipher {
     key: LessSafeKey,
     chunks: u64,

@@ -7,6 +7,7 @@ pub mod cpu;
 mod destination;
 mod meter;
 mod reader;
+mod rescue;
 mod rights;
 mod seal;
 mod take;

@@ -2,6 +2,7 @@
 
 use super::cipher::{Cipher, DataKey, TAG_LEN};
 use super::meter::Meter;
+use super::rescue::Rescue;
 use super::seal::Secret;
 use super::{CHUNK, Description, END, FOOTER_LEN, HEADER_LEN, Header, MAGIC, MAX_DESCRIPTION, VERSION, checksum};
 use crate::error::{Error, Result, fail, reason};
@@ -9,11 +10,13 @@ use crate::text::excerpt;
 use linux_sandbox::Plan;
 use pal_abi::launch::Resumption;
 use rustix::fs::{MemfdFlags, SealFlags};
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::rc::Rc;
 
 const DAMAGED: &str = "it is damaged";
 const TRUNCATED: &str = "it is truncated, or was never finished";
@@ -21,7 +24,7 @@ const TOO_LARGE: &str = "it is larger than half of this machine's memory, so it 
 
 pub struct Checkpoint {
     /// It isn't encrypted, and can be read anywhere.
-    pub file: File,
+    pub file: Rc<Cell<Option<OwnedFd>>>,
     /// Where the body starts, and its length.
     pub body: (u64, u64),
     pub description: Description,
@@ -29,6 +32,8 @@ pub struct Checkpoint {
     pub is_encrypted: bool,
     /// Whether this user's Graphene wrote it.
     pub is_own: bool,
+    /// If it came through a pipe: how it was encrypted.
+    piped: Option<Option<Cipher>>,
 }
 
 fn unreadable(error: io::Error) -> Error {
@@ -55,7 +60,12 @@ impl Checkpoint {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
         let clock_offset = description.clock.min(1 << 62) as i64 - (now.tv_sec * 1_000_000_000 + now.tv_nsec);
         plan.config.resumption = Some(Resumption { start, len, clock_offset });
-        plan.checkpoint.set(Some(file.into()));
+        plan.checkpoint = file;
+    }
+
+    /// For whoever is about to restore it.
+    pub fn rescue(&mut self) -> Option<Rescue> {
+        self.piped.take().map(|cipher| Rescue { spool: self.file.clone(), cipher })
     }
 
     /// `-` is standard input. An error doesn't name the file.
@@ -83,11 +93,13 @@ impl Checkpoint {
             (Some([salt, check]), Some(key)) if key.check(&salt) == check => Some(key.cipher(&salt)),
             (Some(_), Some(_)) => fail!("it was encrypted with another key, or is damaged"),
         };
-        let is_in_place = cipher.is_none() && !is_standard && input.metadata().map_err(unreadable)?.is_file();
+        let is_file = input.metadata().map_err(unreadable)?.is_file();
+        let (is_in_place, piped) = (cipher.is_none() && !is_standard && is_file, (!is_file).then(|| cipher.clone()));
         let file = if is_in_place { input } else { spool(&bytes, &input, cipher)? };
         let (body_len, description, is_own) = verify(&file, is_in_place)?;
         Ok(Self {
-            file,
+            file: Rc::new(Cell::new(Some(file.into()))),
+            piped,
             body: (HEADER_LEN as u64, body_len),
             description,
             version,

@@ -137,6 +137,10 @@ impl Rights {
         Some((settings.iter().cloned().map(|(request, argument)| Setting { request, argument }).collect(), *is_granted))
     }
 
+    pub fn limits(&self) -> &[String] {
+        &self.limits
+    }
+
     /// Each right beyond the system's directories, as the flag that gives it.
     pub fn as_flags(&self) -> Vec<String> {
         let mounts = self.mounts.iter().filter_map(|Mount { guest, kind }| {

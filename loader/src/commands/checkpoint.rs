@@ -81,7 +81,8 @@ pub fn restore(matches: &ArgMatches) -> Result<u8> {
         format!("can't restore {}", if path == Path::new("-") { "standard input".into() } else { show(&path) });
     let about = |error: Error| error.at(&subject);
 
-    let checkpoint = Checkpoint::open(&path, key.as_ref()).map_err(about)?;
+    let mut checkpoint = Checkpoint::open(&path, key.as_ref()).map_err(about)?;
+    let _rescue = checkpoint.rescue();
     let description = &checkpoint.description;
     if !matches.get_flag("any-cpu") {
         cpu::require(&description.cpu_features).map_err(about)?;

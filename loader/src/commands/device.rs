@@ -26,5 +26,5 @@ pub fn grammar() -> Command {
 pub fn run(matches: &ArgMatches) -> Result<()> {
     let path = paths::to_bytes(paths::guest(matches.get_one::<OsString>("PATH").expect("it is required"))?);
     let is_granted = matches.get_one::<String>("ACTION").is_some_and(|action| action == "grant");
-    named::sandbox(matches)?.insist(&Request::Device { path, is_granted })
+    named::sandbox(matches)?.ask(&Request::Device { path, is_granted }, &[])
 }

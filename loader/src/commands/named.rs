@@ -37,7 +37,8 @@ pub fn grammar() -> [Command; 2] {
 pub fn ps(matches: &ArgMatches) -> Result<()> {
     let mut rows = Vec::new();
     for sandbox in Sandbox::all()? {
-        let description = sandbox.ask::<Description>(&Request::Describe, &[]).ok();
+        let describe = || sandbox.ask::<Description>(&Request::Describe, &[]).ok();
+        let description = if sandbox.connection.is_peer_stopped() { None } else { describe() };
         let state = if description.is_some() { "running" } else { "stopped" };
         // Any other has ended meanwhile.
         if description.is_some() || sandbox.connection.is_peer_stopped() {

@@ -14,6 +14,7 @@ use crate::text::{say, show};
 use crate::vaults::Vaults;
 use linux_sandbox::{Ending, Plan};
 use pal_abi::launch::{Config, Limit, Report};
+use rustix::termios::{OptionalActions, tcgetattr, tcgetpgrp, tcsetattr};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -131,8 +132,10 @@ pub(super) fn launch(mut options: Options, policy: &Policy, start: Start, caller
         basic: options.host == Host::Basic,
     };
     enclave.iter().try_for_each(|enclave| enclave.enclose(&mut plan))?;
+    let counts_calls = enclave.as_ref().is_none_or(|enclave| enclave.is_debug());
     let mut reports = Reports::new(resumed.map(|resumed| resumed.hand_over(&mut plan)));
     report::warnings(policy, caller).iter().for_each(|warning| say(warning));
+    let terminal = server.as_ref().and_then(|_| tcgetattr(io::stderr()).ok());
     let ending = linux_sandbox::run_named(plan, control, &mut |report| {
         if let (Report::Warm, Some(offer)) = (&report, &mut offer) {
             offer.accept();
@@ -145,6 +148,10 @@ pub(super) fn launch(mut options: Options, policy: &Policy, start: Start, caller
     let mut ending = ending.map_err(|error| Error(error.to_string()))?;
     if server.is_some_and(|server| server.is_retired()) {
         ending = Ending::Exited(0);
+        // The program had no chance to. From the background, this would stop the launcher.
+        if let Some(settings) = terminal.filter(|_| tcgetpgrp(io::stderr()) == Ok(rustix::process::getpgrp())) {
+            let _ = tcsetattr(io::stderr(), OptionalActions::Now, &settings);
+        }
     } else if let Some(offer) = offer {
         offer.explain(ending)?;
     }
@@ -152,7 +159,7 @@ pub(super) fn launch(mut options: Options, policy: &Policy, start: Start, caller
     if vaults.has_failed() {
         return Ok(Ending::Exited(OWN_ERROR));
     }
-    let counts = stats.and_then(|file| Some((file, reports.stats()?)));
+    let counts = stats.and_then(|file| Some((file, reports.stats(counts_calls)?)));
     let stats_written = counts.map_or(Ok(()), |(mut file, counts)| file.write_all(format!("{counts}\n").as_bytes()));
     let (ending, messages) = reports.conclude(ending, policy, options.doubt.as_deref());
     messages.into_iter().for_each(|message| say(&if enclave.is_some() { launch::reword(&message) } else { message }));

@@ -105,7 +105,6 @@ fn measure(input: &Path, output: &Output, key: Option<PathBuf>) -> Result<(Conte
     let manifest = Manifest::load(input)?;
     let mut draft = draft::compile(manifest, &folder(input)?, output.folder())?;
     draft.omit.extend(key.into_iter().chain([output.path().into()]));
-    draft.omit.extend([1, 2].map(|number| message_path(output.path(), number)));
 
     // It shows only on a terminal.
     let style = ProgressStyle::with_template("Hashing {wide_bar} {bytes} of {total_bytes}, {eta} left");

@@ -1,10 +1,11 @@
 //! A command's side of the control socket.
 
 use super::{Name, Request};
-use crate::error::{Error, Result, fail, reason};
+use crate::error::{Error, Result, reason};
 use crate::text::nearest;
 use linux_sandbox::control::{self, Connection};
 use serde::de::DeserializeOwned;
+use std::cell::Cell;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -16,6 +17,16 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Sandbox {
     pub name: Name,
     pub connection: Connection,
+    /// Its launcher had stopped with its program, and was woken to answer.
+    was_stopped: Cell<bool>,
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if self.was_stopped.get() {
+            self.connection.stop_peer();
+        }
+    }
 }
 
 impl Sandbox {
@@ -27,7 +38,11 @@ impl Sandbox {
     }
 
     fn reach(name: &Name) -> Option<Self> {
-        Some(Self { name: name.clone(), connection: Connection::to(&name.0)? })
+        Some(Self::new(name.clone(), Connection::to(&name.0)?))
+    }
+
+    pub fn new(name: Name, connection: Connection) -> Self {
+        Self { name, connection, was_stopped: Cell::new(false) }
     }
 
     pub fn find(name: &Name) -> Result<Self> {
@@ -43,21 +58,7 @@ impl Sandbox {
 
     /// Makes a request, and gives its answer.
     pub fn ask<T: DeserializeOwned>(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<T> {
-        if self.connection.is_peer_stopped() {
-            fail!("{} is stopped; continue it with `fg`, or `kill -CONT {}`", self.name, self.connection.peer());
-        }
         self.send(request, fds)?;
-        self.answer()
-    }
-
-    /// The same for a request that the guest mustn't be able to hold up, by stopping.
-    pub fn insist<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        self.send(request, &[])?;
-        self.connection.keep_peer_running(PATIENCE);
-        self.answer()
-    }
-
-    fn answer<T: DeserializeOwned>(&self) -> Result<T> {
         let (answer, _) =
             self.connection.receive::<std::result::Result<T, String>>().map_err(|error| self.lost(error))?;
         answer.map_err(|why| Error(why).at(&self.name))
@@ -65,7 +66,11 @@ impl Sandbox {
 
     fn send(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<()> {
         let sent = self.connection.set_patience(Some(PATIENCE)).and_then(|()| self.connection.send(request, fds));
-        sent.map_err(|error| self.lost(error))
+        sent.map_err(|error| self.lost(error))?;
+        let was_stopped = self.connection.keep_peer_awake(PATIENCE) || self.was_stopped.get();
+        let goes_on = matches!(*request, Request::Signal(number) if i32::from(number) == libc::SIGCONT);
+        self.was_stopped.set(was_stopped && !goes_on);
+        Ok(())
     }
 
     /// Ends it, and waits until nothing is left of it.
@@ -76,7 +81,6 @@ impl Sandbox {
     /// Makes a request that ends it.
     pub fn end(&self, request: &Request) -> Result<()> {
         self.send(request, &[])?;
-        self.connection.keep_peer_running(PATIENCE);
         match self.connection.receive::<()>() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(self.lost(error)),
             _ => Ok(()),

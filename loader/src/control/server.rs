@@ -81,6 +81,9 @@ impl Server {
                 Request::Checkpoint(_) if self.has_vault => {
                     refuse("a sandbox with an encrypted mount or an image can't be checkpointed")
                 }
+                Request::Checkpoint(_) if self.devices.iter().any(|device| !device.is_granted()) => {
+                    refuse("a sandbox can't be checkpointed while a device is withdrawn; grant it first")
+                }
                 Request::Visit if self.is_enclave => refuse("an enclave runs only what its signed manifest says"),
                 Request::Visit => order(Order::Visit),
                 Request::ProcessSignal(pid, number) => order(Order::ProcessSignal(pid, number)),

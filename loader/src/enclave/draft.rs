@@ -41,7 +41,10 @@ pub fn compile(mut manifest: Manifest, folder: &Path, destination: &Path) -> Res
     manifest.folder = folder.into();
     manifest.app.uid.get_or_insert(0);
     manifest.app.gid.get_or_insert(0);
-    let signer = signer();
+    let mut signer = signer();
+    // The first stack can have no more of a small enclave.
+    let stack = &mut signer.limits[libc::RLIMIT_STACK as usize].0;
+    *stack = (sgx.enclave.size / 32).min(*stack);
     let mut policy = Policy::compile(Request { manifest: Some(manifest), ..Request::default() }, &signer)?;
     check_program(&policy)?;
     let resolver_files = take_resolver_files(&mut policy);

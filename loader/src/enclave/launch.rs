@@ -133,6 +133,10 @@ impl Launch {
         Ok(tree)
     }
 
+    pub fn is_debug(&self) -> bool {
+        self.signed.policy.enclave.debug
+    }
+
     /// Puts the enclave in the libOS's place.
     pub fn enclose(&self, plan: &mut Plan) -> Result<()> {
         let given = std::mem::take(&mut plan.config.vaults).into_iter();
@@ -221,4 +225,5 @@ fn node(mount: &Mount, host: Option<PathBuf>, origin: Origin, caller: &Caller) -
 /// A hint names a flag, which a signed manifest doesn't take.
 pub fn reword(hint: &str) -> String {
     hint.replace("; allow with --", "; sign a manifest that allows it, as would --")
+        .replace("; use --host linux", "; in an enclave, do without it, as docs/sgx.md says of SQLite and Python")
 }

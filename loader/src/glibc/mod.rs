@@ -39,7 +39,10 @@ impl Libc {
 /// The rest of glibc stays the guest's, and shares private interfaces with these two. So the releases must be equal.
 pub fn mount(tree: &mut Tree, program: Option<&Path>, caller: &Caller) -> Result<()> {
     let Some(installed) = Installed::find(caller) else {
-        fail!("the patched glibc isn't installed for this Graphene; run `graphene libc build`, or use --libc stock");
+        fail!(
+            "the patched glibc isn't installed for this Graphene; run `graphene libc build`, or use --libc stock, \
+             which in a manifest is `libc = \"stock\"`"
+        );
     };
     // A guest with no glibc has only static or musl programs.
     let Some((loader, own_loader)) = guest_file(tree, &Path::new("/lib64").join(LOADER)) else { return Ok(()) };

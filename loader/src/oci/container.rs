@@ -229,16 +229,16 @@ impl Container {
 
     pub(super) fn sandbox(&self) -> Result<Sandbox> {
         match self.with_socket(Connection::at) {
-            Ok(Some(connection)) => Ok(Sandbox { name: Name::of_container(&self.id), connection }),
+            Ok(Some(connection)) => Ok(Sandbox::new(Name::of_container(&self.id), connection)),
             _ => fail!("{} has ended, or is another user's: container not running", self.id),
         }
     }
 
     pub fn start(&self) -> Result<()> {
         self.require(&[Status::Created], "start")?;
-        let line = self.sandbox()?.connection;
+        let line = &self.sandbox()?.connection;
         line.send(&Request::Start, &[]).to("reach the container")?;
-        stand_in::hear(&line)?;
+        stand_in::hear(line)?;
         let started = Self { record: Record { status: Status::Running, ..self.record.clone() }, ..self.clone() };
         started.run_hooks(hooks::POSTSTART).unwrap_or_else(|error| log::warning(&error.0));
         Ok(())

@@ -60,7 +60,8 @@ fn describe(problem: &EnclaveProblem) -> String {
             format!("an enclave ended itself, since its host misbehaved ({}); don't trust this host", clip(why))
         }
         EnclaveProblem::OutOfMemory => {
-            "the enclave is too small for the memory that was asked for; raise `enclave_size` in [sgx], and sign again"
+            "the enclave is too small for some memory that was asked for; if the program needed it, raise `enclave_size` \
+             in [sgx], or with threads set MALLOC_ARENA_MAX=1 in `env`, and sign again"
                 .into()
         }
         EnclaveProblem::OutOfThreads => {
@@ -68,7 +69,7 @@ fn describe(problem: &EnclaveProblem) -> String {
         }
         EnclaveProblem::FileChanged(path) => {
             format!(
-                "the trusted file {} has changed or gone since it was signed; restore it, or sign again",
+                "the trusted file {} has changed or gone since it was signed, or can't be read; restore it, or sign again",
                 name(path)
             )
         }

@@ -95,8 +95,12 @@ impl Reports {
     }
 
     /// The counts, if the program ran.
-    pub fn stats(&self) -> Option<serde_json::Value> {
-        self.has_started().then(|| self.stats.to_json())
+    pub fn stats(&self, counts_calls: bool) -> Option<serde_json::Value> {
+        let mut counts = self.stats.to_json();
+        if !counts_calls {
+            ["entries", "syscalls"].into_iter().for_each(|key| counts[key] = serde_json::Value::Null);
+        }
+        self.has_started().then_some(counts)
     }
 
     /// How the launcher should end, and what it should say first. `doubt` is said if the program never ran.
@@ -105,7 +109,11 @@ impl Reports {
             return explained;
         }
         if let Ending::Passed(limit) = ending {
-            return (ending, vec![limits::passed(&policy.limits, limit)]);
+            // A program that was refused a thread or a process may have waited for it until the time was up.
+            let is_cause = |&&other: &&Limit| limit == Limit::WallTime && other != limit;
+            let causes = self.limits_reached.iter().filter(is_cause);
+            let causes = causes.filter_map(|&other| limits::reached(&policy.limits, other));
+            return (ending, causes.chain([limits::passed(&policy.limits, limit)]).collect());
         }
         if let (Some(subject), Some(why)) = (&self.restoring, &self.restore_failure) {
             let lines = [format!("{subject}: {}", clip(why))].into_iter().chain(self.refusals.explain(&policy.network));

@@ -19,7 +19,7 @@ pub fn explain(problem: &StartProblem, path: &[u8], policy: &Policy) -> (u8, Str
             let advice = if path.as_os_str().as_encoded_bytes().ends_with(b"\r") {
                 "the script has CRLF line ends; convert them to LF".to_owned()
             } else if path.is_absolute() && path.exists() {
-                format!("allow with --ro {}", quote(path))
+                format!("allow with --ro {}", quote(policy.tree.resolve(path).unwrap_or_else(|_| path.into())))
             } else {
                 "install it".to_owned()
             };

@@ -83,3 +83,35 @@ fn a_split_is_refused_while_it_lasts() {
         sandbox.send("\n").finish().prints("ready\nintact");
     }
 }
+
+#[test]
+fn a_restore_that_fails_loses_nothing_that_came_through_a_pipe() {
+    let scratch = Scratch::default();
+    scratch.tool().args(["keygen", "data", "-o", "key"]).run().prints("");
+    scratch.write("data/file", "");
+    scratch.write("other/nothing", "");
+    let pipe = |flags: &str, more: &str| {
+        let script = format!(r#""$@" | TMPDIR=$PWD "$1" restore - {more}"#);
+        checkpoint(&scratch, &format!("-o - {flags}")).under(&["bash", "-c", &script, "bash"]).run()
+    };
+    for key in ["", "--key key"] {
+        let script = format!("exec 3< /data/file; {SMALL}");
+        let mut source = start(&scratch, Mode::Rewrite, ["--ro", "data:/data"].into_iter().chain(shell(&script)));
+        checkpoint(&scratch, "-o key --key key").run().refuses(125, "would overwrite the key");
+        assert!(pipe(key, "--no-such-flag").stderr.contains("runs on"));
+        let refused = pipe(key, &format!("--ro other:/data {key}"));
+        source.finish().success();
+        let kept = refused.stderr.split([' ', ';']).find(|word| word.ends_with(".ckpt")).expect(&refused.stderr);
+        is_intact(restore(&scratch, Mode::Rewrite, &format!("{kept} --accept-policy {key}")));
+    }
+}
+
+#[test]
+fn a_locked_file_must_not_change() {
+    let code = "import fcntl; file = open('base', 'r+'); fcntl.lockf(file, fcntl.LOCK_EX); print('ready'); input()";
+    let scratch = Scratch::default();
+    scratch.write("base", "before");
+    save(&scratch, &mut start(&scratch, Mode::Rewrite, ["--rw", "."].into_iter().chain(python(code))));
+    scratch.write("base", "behind");
+    restore(&scratch, Mode::Rewrite, "saved --accept-policy").run().refuses(125, "base has changed");
+}

@@ -205,6 +205,13 @@ def shared_memory():
     assert os.pread(memfd, 2, 0) == b'xx' and failure(os.ftruncate, memfd, 9999) == 'EPERM'
 
 @with_capabilities
+def named_semaphores():
+    libc.sem_open.restype = ctypes.c_void_p
+    first = ctypes.c_void_p(libc.sem_open(b'/named', os.O_CREAT, 0o600, 0))
+    yield
+    assert libc.sem_post(first) == 0 and open('/dev/shm/sem.named', 'rb').read(1) == b'\1'
+
+@with_capabilities
 def inotify():
     os.mkdir('/tmp/watched')
     watcher = libc.inotify_init()

@@ -58,6 +58,7 @@ fn only_a_debug_enclave_shows_its_calls() {
         let counts: serde_json::Value = serde_json::from_str(&scratch.read("counts")).unwrap();
         assert!(counts["sgx"]["enclaves"] == 1 && counts["sgx"]["exits"].as_u64() > Some(0), "{counts}");
         assert_eq!(counts["syscalls"]["write"] == 1, debug, "{counts}");
+        assert_eq!(counts["entries"].is_null(), !debug);
         assert!(!debug || scratch.read("calls").contains("write(1, \"ran\\n\""));
     }
 }

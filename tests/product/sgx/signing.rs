@@ -78,6 +78,18 @@ fn the_key_and_the_result_stay_out_of_a_trusted_folder() {
     tool(&scratch, "sign app.toml --key key.pem -o again.signed").run().success();
     assert!(bytes(&scratch, "app.signed") == bytes(&scratch, "again.signed"));
     quietly(&simulate(&scratch)).prints("app.toml\nbin\ndata");
+
+    tool(&scratch, "keygen data -o data.key").run().prints("");
+    for _ in 0..2 {
+        tool(&scratch, "sign app.toml --prepare -o draft").run().success();
+        openssl(&scratch, "dgst -sha256 -sign key.pem -out 1.sig draft.1.msg");
+        assert_eq!(inspect(&scratch, "draft")["mrenclave"], inspect(&scratch, "app.signed")["mrenclave"]);
+    }
+    for key in ["key.pem", "data.key"] {
+        tool(&scratch, &format!("sign app.toml --prepare -o {key}")).run().refuses(125, "would overwrite the key");
+    }
+    let facts = inspect(&scratch, "app.signed");
+    assert!(facts["cwd"] == "/" && facts["uid"] == 0 && facts["env"].to_string().contains("HOME="), "{facts}");
 }
 
 #[test]

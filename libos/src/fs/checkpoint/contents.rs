@@ -1,4 +1,4 @@
-//! Files whose contents matter: those with no name, which are stored, and mapped ones, which must not change.
+//! Files whose contents matter: those with no name, which are stored, and mapped or locked ones, which must not change.
 
 use super::{locate_path, missing, save_place};
 use crate::checkpoint::{Body, Explain, Outcome, Problem, Saving, refuse, shown};
@@ -15,7 +15,7 @@ use alloc::collections::btree_map::{BTreeMap, Entry};
 use alloc::sync::Arc;
 use alloc::vec;
 use pal_abi::launch::MountKind;
-use pal_abi::{Access, Capabilities, Change, Clock, Handle, Metadata, NewTime, Query, Resize, Seals, Uri};
+use pal_abi::{Access, Capabilities, Change, Clock, FileKind, Handle, Metadata, NewTime, Query, Resize, Seals, Uri};
 use stored::{Fingerprint, NodeId, Place, UnnamedOrigin};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -151,6 +151,12 @@ pub fn save_mapped(location: &Location, is_shared: bool, saving: &mut Saving<'_>
     Ok(place)
 }
 
+/// A lock promises that nobody else changes a file, and that must hold until the restore.
+pub fn save_locked(file: &File, saving: &mut Saving<'_>) -> Outcome<()> {
+    let location = file.location().filter(|location| location.kind() == FileKind::Regular && location.host().is_some());
+    location.map_or(Ok(()), |location| save_mapped(location, true, saving).map(drop))
+}
+
 pub fn verify(task: &Task, fingerprint: &Fingerprint) -> Outcome<()> {
     let Fingerprint { path, len, .. } = fingerprint;
     let location = locate_path(task, path, true).map_err(|errno| missing(path, errno))?;
@@ -158,7 +164,10 @@ pub fn verify(task: &Task, fingerprint: &Fingerprint) -> Outcome<()> {
     let is_same = file.size == *len
         && (fingerprint.shortcut == Some(shortcut(&file)) || hash(&open_same(&location)?.0)? == fingerprint.hash);
     if !is_same {
-        refuse!("{} has changed, and the program has it mapped; mount the old file at that path", shown(path));
+        refuse!(
+            "{} has changed, and the program has it mapped or locked; mount the old file at that path",
+            shown(path)
+        );
     }
     Ok(())
 }

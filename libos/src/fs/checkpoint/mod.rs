@@ -5,7 +5,7 @@ mod open;
 mod owners;
 mod private;
 
-pub use contents::{open_to_read, restore_seals, restore_unnamed, save_mapped, verify};
+pub use contents::{open_to_read, restore_seals, restore_unnamed, save_locked, save_mapped, verify};
 pub use open::{restore_open_file, save_open_file};
 pub use owners::{Chowned, restore_owners};
 pub use private::{restore_private_mounts, save_private_mounts};
@@ -37,7 +37,10 @@ pub fn save_place(location: &Location, saving: &mut Saving<'_>) -> Outcome<Place
         (Err(Errno::ENOENT), FileKind::Regular) if node.host_metadata()?.links == 0 => {
             contents::save_unnamed(location, saving).about(name)
         }
-        (Err(Errno::ENOENT), _) => refuse!("{name} has lost its name, and can't be found again"),
+        (Err(Errno::ENOENT), _) => match private::find_other_name(location) {
+            Some(path) => Ok(Place::Path(path)),
+            None => refuse!("{name} has lost its name, and can't be found again"),
+        },
         (Err(errno), _) => Err(errno).about(name),
     }
 }

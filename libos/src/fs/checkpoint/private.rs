@@ -7,7 +7,7 @@ use crate::errno::{Errno, Result};
 use crate::file::{DirFd, OpenFlags};
 use crate::fs::host_node::{HostNode, link_text_at};
 use crate::fs::tree::tree;
-use crate::fs::{self, Lookup, Mount, listing, mounts, ownership, path};
+use crate::fs::{self, Location, Lookup, Mount, listing, mounts, ownership, path};
 use crate::guest::PATH_MAX;
 use crate::host::{self, pal};
 use crate::task::Task;
@@ -54,6 +54,17 @@ pub(super) fn walk(
         }
     }
     Ok(())
+}
+
+/// Searches a writable mount for a file that has lost the name by which it was opened, as after `sem_open`.
+pub(super) fn find_other_name(file: &Location) -> Option<Vec<u8>> {
+    let mut found = None;
+    let _ = walk(Some(file.mount()).filter(|mount| mount.is_writable())?, |node, path| {
+        let Some(node) = node.ok().filter(|_| found.is_none()) else { return Ok(Vec::new()) };
+        found = ((node.seen.device, node.seen.inode) == file.identity()).then(|| path.to_vec());
+        Ok((node.seen.kind == FileKind::Directory).then(|| names_in(node).ok()).flatten().unwrap_or_default())
+    });
+    found
 }
 
 pub(super) fn names_in(directory: &HostNode) -> Result<Vec<Vec<u8>>> {

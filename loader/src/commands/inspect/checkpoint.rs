@@ -34,6 +34,7 @@ pub fn describe(path: &Path, key: Option<&DataKey>) -> Result<Description> {
         ),
     ];
     lines.extend(origin.rights.as_flags().iter().map(|right| format!("  {right}")));
+    lines.extend(origin.rights.limits().iter().map(|limit| format!("  --limit {}", excerpt(&show(limit)))));
     // The environment may hold secrets.
     let json = serde_json::json!({
         "kind": "checkpoint", "version": version, "encrypted": is_encrypted, "warm": facts.is_warm, "authenticated": is_own,

@@ -65,6 +65,8 @@ fn lines(signed: &Signed) -> Vec<String> {
         if exitless { ", exitless" } else { "" }
     ));
     lines.push(format!("Program      {}", policy.command.iter().map(quote).collect::<Vec<_>>().join(" ")));
+    lines.push(format!("Runs         in {}, as {}:{}", show(&policy.directory), policy.user.0, policy.user.1));
+    lines.extend(labelled("Variables", policy.environment.iter().map(show).collect()));
     let rules = &policy.rules;
     for (label, values) in
         [("Listens", &rules.listen), ("Connects", &rules.connect), ("Never to", &rules.deny), ("Limits", &rules.limits)]
@@ -131,6 +133,10 @@ fn json(Signed { contents, policy, .. }: &Signed) -> serde_json::Value {
         "threads": policy.enclave.threads,
         "exitless": policy.enclave.exitless,
         "command": policy.command,
+        "env": policy.environment,
+        "cwd": policy.directory,
+        "uid": policy.user.0,
+        "gid": policy.user.1,
         "pass_env": policy.pass_env,
         "listen": policy.rules.listen,
         "connect": policy.rules.connect,

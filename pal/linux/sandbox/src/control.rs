@@ -7,7 +7,7 @@
 use crate::channel::{self, NO_FDS};
 use crate::os::{self, SignalQueue};
 use pal_abi::launch::Order;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -144,14 +144,26 @@ impl Connection {
         status.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" T"))
     }
 
-    /// Lets it go on, as often as its guest has it stopped again, until it answers or hangs up, or `patience` is over.
-    pub fn keep_peer_running(&self, patience: Duration) {
-        let started = Instant::now();
-        while !channel::is_ready(&self.socket, PollFlags::IN) && started.elapsed() < patience {
-            if self.is_peer_stopped() {
-                let _ = self.peer.map(|peer| process::kill_process(peer, Signal::CONT));
+    /// Wakes it, but not its guest, as often as that has it stopped again, until it answers or hangs up, or `patience` is
+    /// over. Gives whether it had to.
+    pub fn keep_peer_awake(&self, patience: Duration) -> bool {
+        let (started, mut was_stopped) = (Instant::now(), false);
+        let pause = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+        while poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&pause)) != Ok(1)
+            && started.elapsed() < patience
+        {
+            if let Some(peer) = self.peer.filter(|_| self.is_peer_stopped()) {
+                // A launcher doesn't pass on what is sent to its thread.
+                was_stopped |= os::signal_thread(peer, peer, libc::SIGCONT as u32).is_ok();
             }
-            std::thread::sleep(Duration::from_millis(2));
+        }
+        was_stopped
+    }
+
+    /// Stops it again, unless it has gone.
+    pub fn stop_peer(&self) {
+        if let Some(peer) = self.peer.filter(|_| !channel::is_ready(&self.socket, PollFlags::RDHUP)) {
+            let _ = process::kill_process(peer, Signal::STOP);
         }
     }
 

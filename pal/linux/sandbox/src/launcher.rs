@@ -217,7 +217,8 @@ impl Sandbox {
         let stream = &remote.stream;
         if let Some(file) = standing.plan.checkpoint.take() {
             // If the first picoprocess has ended, there will be news of that.
-            let _ = channel::send(stream, [&[0]], &[file]);
+            let _ = channel::send(stream, [&[0]], &[&file]);
+            standing.plan.checkpoint.set(Some(file));
         }
         let mut relay = Relay::new(&remote, witness);
         let mut reports = Reports::new(stream);
@@ -257,6 +258,9 @@ impl Sandbox {
                     if !channel::is_ready(&monitor.news, PollFlags::IN) {
                         relay.stop(*signal);
                     }
+                }
+                if report == Report::Running {
+                    standing.plan.checkpoint.take();
                 }
                 on_report(report);
             }

@@ -22,8 +22,8 @@ pub struct Plan {
     pub libos: &'static [u8],
     /// Where `--trace` goes.
     pub trace: Option<OwnedFd>,
-    /// The file of `config.resumption`, opened for reading. Only the guest keeps it, since it may be large and in memory.
-    pub checkpoint: std::cell::Cell<Option<OwnedFd>>,
+    /// The file of `config.resumption`. It is closed once it has been restored, and else left here.
+    pub checkpoint: std::rc::Rc<std::cell::Cell<Option<OwnedFd>>>,
     /// Declare no optional capability.
     pub basic: bool,
     /// What runs the enclave, if `libos` is the untrusted half of one.

@@ -4,7 +4,8 @@ use crate::control::Remote;
 use crate::os::{self, SignalQueue};
 use crate::witness;
 use libc::{
-    SI_KERNEL, SI_USER, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
+    SI_KERNEL, SI_TKILL, SI_USER, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU,
+    SIGWINCH,
 };
 use pal_abi::launch::Order;
 use rustix::process::{self, Signal};
@@ -84,6 +85,8 @@ impl<'a> Relay<'a> {
                 self.suspended |= signal == SIGTSTP;
                 self.order(Order::TerminalSignal(signal as u8));
             }
+            // A command needs the launcher, and leaves the program stopped.
+            (SIGCONT, SI_TKILL) => {}
             (SIGCONT, _) => self.resume(order),
             // These are about the launcher itself.
             (SIGCHLD, 1..) => {}

@@ -117,9 +117,13 @@ impl Draft<'_> {
             };
             Ok(Mount { path: text(path(&mount.path))?, role, system: host.as_ref().is_some_and(|host| host.system) })
         });
+        let words = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into();
         Ok(Policy {
             enclave: self.enclave,
-            command: self.config.arguments.iter().map(|word| String::from_utf8_lossy(word).into()).collect(),
+            command: self.config.arguments.iter().map(words).collect(),
+            environment: self.config.environment.iter().map(words).collect(),
+            directory: words(&self.config.directory),
+            user: (self.config.uid, self.config.gid),
             pass_env: self.pass_env.clone(),
             mounts: mounts.collect::<Result<_>>()?,
             rules: self.rules.clone(),

@@ -100,3 +100,9 @@ fn check(key: &rsa::PublicKey) -> Result<()> {
     }
     Ok(())
 }
+
+/// Whether a file that starts so is one of Graphene's other keys, which are `graphene-KIND-key-1:` and their digits.
+pub fn is_labelled_key(start: &[u8]) -> bool {
+    let label = start.split_inclusive(|byte| !byte.is_ascii_alphanumeric() && *byte != b'-').next().unwrap_or_default();
+    label.starts_with(b"graphene-") && label.ends_with(b"-key-1:")
+}

@@ -21,7 +21,7 @@ pub mod tree;
 pub use draft::{Draft, HostSide, Trust};
 pub use error::{Error, Result};
 pub use file::{Contents, FORMAT, Interface, MAGIC, Signed};
-pub use key::{Key, PublicKey};
+pub use key::{Key, PublicKey, is_labelled_key};
 pub use sigstruct::Sigstruct;
 
 use ring::digest::{Digest, SHA256, digest};

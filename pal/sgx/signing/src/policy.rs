@@ -13,6 +13,12 @@ pub struct Policy {
     pub enclave: Enclave,
     /// The program and its arguments, for messages.
     pub command: Vec<String>,
+    /// The measured variables, as `NAME=VALUE`. Like the next two, it is for whoever inspects the manifest.
+    pub environment: Vec<String>,
+    /// Where the program starts.
+    pub directory: String,
+    /// Its user and group.
+    pub user: (u32, u32),
     /// The variables that the host is to offer.
     pub pass_env: Vec<String>,
     /// The guest's mounts, in the enclave's order.

@@ -10,7 +10,7 @@ use sgx_types::SGX_FLAGS_DEBUG;
 use sgx_types::metadata::{SE_KEY_SIZE, css_body_t, css_header_t, enclave_css_t};
 use std::mem::offset_of;
 
-const HEADER: [u8; 12] = [6, 0, 0, 0, 0xe1, 0, 0, 0, 0, 0, 1, 0];
+pub(crate) const HEADER: [u8; 12] = [6, 0, 0, 0, 0xe1, 0, 0, 0, 0, 0, 1, 0];
 const HEADER2: [u8; 16] = [1, 1, 0, 0, 0x60, 0, 0, 0, 0x60, 0, 0, 0, 1, 0, 0, 0];
 
 macro_rules! at {

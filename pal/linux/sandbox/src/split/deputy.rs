@@ -76,7 +76,7 @@ fn prepare(old: &Plan, petition: &Petition, streams: Vec<OwnedFd>) -> Result<Pre
         network: network::narrow(old, &petition.terms)?,
         trace: old.trace.as_ref().map(|trace| rustix::io::fcntl_dupfd_cloexec(trace, 0)).transpose()?,
         devices: Vec::new(),
-        checkpoint: Cell::default(),
+        checkpoint: Default::default(),
         container: Container { tmpfs: Default::default(), ..old.container.clone() },
         ..*old
     };

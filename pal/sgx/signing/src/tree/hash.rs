@@ -3,12 +3,13 @@
 use super::Progress;
 use super::scan::File;
 use crate::error::{Error, Result, fail};
-use crate::{MAGIC, sha256};
+use crate::{Key, MAGIC, is_labelled_key, sha256, sigstruct};
 use sgx_manifest::Hash;
 use std::fs;
 use std::io::{self, ErrorKind, Read};
 use std::num::NonZero;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use trusted_files::CHUNK;
@@ -25,8 +26,8 @@ pub enum Hashed {
         hashes: Vec<Hash>,
     },
     Unreadable,
-    /// With the results of earlier signings among the files, no signing could be repeated.
-    SignedManifest,
+    /// A key, which no enclave may hold, or the result of an earlier signing, with which none could be repeated.
+    LeftOut,
 }
 
 /// The results, in the order of `files`.
@@ -71,6 +72,17 @@ fn steadily(file: &File, buffer: &mut [u8], progress: &dyn Fn(u64)) -> Result<Ha
     fail!("{path} changed while it was hashed; stop what writes it, or put it in a mount with `trusted = false`")
 }
 
+fn is_left_out(path: &Path, start: &[u8]) -> bool {
+    let is_signature =
+        || ["1.sig", "2.sig"].iter().any(|end| path.as_os_str().as_encoded_bytes().ends_with(end.as_bytes()));
+    match start.len() {
+        256 if start.starts_with(&sigstruct::HEADER) => true,
+        384 if is_signature() => true,
+        ..4096 if start.starts_with(b"-----BEGIN") => Key::parse(start).is_ok(),
+        _ => start.starts_with(MAGIC) || is_labelled_key(start),
+    }
+}
+
 /// `None` if the file changed meanwhile.
 fn once(file: &File, buffer: &mut [u8], progress: &dyn Fn(u64)) -> io::Result<Option<Hashed>> {
     // Something else may have taken the name since it was listed.
@@ -87,8 +99,8 @@ fn once(file: &File, buffer: &mut [u8], progress: &dyn Fn(u64)) -> io::Result<Op
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
             result => result?,
         }
-        if hashes.is_empty() && part.starts_with(MAGIC) && !file.is_root {
-            return Ok(Some(Hashed::SignedManifest));
+        if hashes.is_empty() && !file.is_root && is_left_out(&file.path, part) {
+            return Ok(Some(Hashed::LeftOut));
         }
         hashes.extend(part.chunks(CHUNK).map(sha256));
         left -= part.len() as u64;

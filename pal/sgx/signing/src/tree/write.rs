@@ -36,7 +36,7 @@ impl<'a> Writer<'a> {
                     self.summary.unreadable.push(self.files[index].path.clone());
                     None
                 }
-                Hashed::SignedManifest => return None,
+                Hashed::LeftOut => return None,
             }),
             Kind::Directory(nodes) => Body::Directory(nodes.as_ref().map(|nodes| self.directory(nodes))),
             Kind::Symlink(text) => Body::Symlink(text.clone()),
