@@ -62,6 +62,7 @@ fn a_failure_after_an_absent_call_names_it() {
     scratch.compile("app", BY_FUNCTION, Link::DYNAMIC, &[]);
     launch(&scratch, "./app").run().refuses(1, "unsupported: the system call bpf");
     launch(&scratch, "sh -c").arg("./app; true").run().prints("");
-    let outcome = launch(&scratch, "false").run();
+    scratch.compile("probe", &BY_FUNCTION.replace("bpf", "pkey_alloc"), Link::DYNAMIC, &[]);
+    let outcome = launch(&scratch, "./probe").run();
     assert!(outcome.status == Status::Exited(1) && outcome.stderr.is_empty(), "{outcome}");
 }

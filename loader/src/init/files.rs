@@ -132,7 +132,7 @@ impl Planner<'_> {
             PathUse::Write if path.is_dir() && self.is_too_wide(path) => {}
             PathUse::Write => add(&mut self.written, "written"),
             PathUse::Connect => add(&mut self.written, "connected to"),
-            _ if self.is_given(path) => {}
+            _ if self.is_given(path) || path == Path::new("/tmp") => {}
             PathUse::List if self.is_too_wide(path) => {
                 self.notes.insert(format!("it listed {}, and will find there only what is mounted", show(path)));
                 self.present.insert(path.into());

@@ -27,6 +27,8 @@ use std::path::Path;
 /// The most characters of a guest's own words that are shown.
 const MAX_TEXT: usize = 1000;
 const MAX_UNSERVED: usize = 4;
+/// Absent calls that runtimes try at every start, and do without.
+const ROUTINE_CALLS: [&str; 4] = ["get_mempolicy", "mbind", "pkey_alloc", "set_mempolicy"];
 
 /// What a sandbox has reported so far.
 #[derive(Default)]
@@ -75,6 +77,7 @@ impl Reports {
             Report::Panicked(message) => _ = self.first_panic.get_or_insert(message),
             Report::EnclaveProblem(problem) => self.enclave.record(problem).iter().for_each(|line| say(line)),
             Report::RestoreFailed(why) => _ = self.restore_failure.get_or_insert(why),
+            Report::Unserved(call) if ROUTINE_CALLS.contains(&call.as_str()) => {}
             Report::Unserved(call) => {
                 self.unserved.retain(|earlier| *earlier != call);
                 self.unserved.drain(..self.unserved.len().saturating_sub(MAX_UNSERVED - 1));
