@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn every_patch_is_embedded() {
         let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../glibc-patches")).unwrap();
-        for name in files.map(|file| file.unwrap().file_name()) {
+        for name in files.map(|file| file.unwrap().file_name()).filter(|name| name != "COPYING.LIB") {
             assert!(RECIPE.iter().any(|(embedded, _)| name == *embedded), "{name:?} isn't in the recipe");
         }
     }
