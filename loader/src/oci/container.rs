@@ -249,15 +249,17 @@ impl Container {
         if is_for_all && self.status() == Status::Stopped {
             return Ok(());
         }
+        // The stand-in passes these on.
+        let relayed = Signal::from_named_raw(signal.into()).filter(|it| ![Signal::STOP, Signal::CHILD].contains(it));
+        let relay = || relayed.map(|signal| self.signal_stand_in(signal).map(drop));
         match self.require(&[Status::Created, Status::Running, Status::Paused], "signal")? {
             _ if is_fatal => self.end(),
             Status::Running if is_for_all => self.sandbox()?.ask(&Request::SignalAll(signal), &[]),
-            Status::Running => self.sandbox()?.ask(&Request::Signal(signal), &[]),
-            // The stand-in passes it on, when it can.
-            _ => match Signal::from_named_raw(signal.into()).filter(|signal| *signal != Signal::STOP) {
-                Some(signal) => self.signal_stand_in(signal).map(drop),
-                None => fail!("only a running container takes signal {signal}"),
-            },
+            // At the cgroup's limit on tasks, the launcher has no thread for a request.
+            Status::Running => {
+                self.sandbox()?.ask(&Request::Signal(signal), &[]).or_else(|error| relay().ok_or(error)?)
+            }
+            _ => relay().unwrap_or_else(|| fail!("only a running container takes signal {signal}")),
         }
     }
 

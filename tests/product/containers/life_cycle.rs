@@ -193,6 +193,12 @@ fn the_cgroup_limits_pauses_and_goes() {
     bundle.runtime("resume one").run().prints("");
     assert!(running.finish().success().ends_with(" 262144 kB"));
     assert!(directories.iter().all(|directory| !directory.exists()));
+
+    let mut running = bundle
+        .start("trap 'exit 8' TERM; echo ready; while :; do :; done", json!({ "linux": { "cgroupsPath": name } }));
+    bundle.runtime("update --resources - one").start().send(r#"{"pids": {"limit": 1}}"#).finish().prints("");
+    bundle.runtime("kill one").run().prints("");
+    running.finish().ends(Status::Exited(8));
 }
 
 #[test]
