@@ -8,6 +8,8 @@ use std::io::Read;
 use std::path::Path;
 use zeroize::Zeroizing;
 
+pub use sgx_signing::hex as to_hex;
+
 /// What 32 secret bytes are for.
 pub struct Kind {
     /// What its file starts with.
@@ -21,14 +23,6 @@ pub const DATA: Kind = Kind { label: "graphene-data-key-1:", noun: "a data key",
 pub const IMAGE: Kind = Kind { label: "graphene-image-key-1:", noun: "a key that signs images", word: "image" };
 
 const MAX_FILE: usize = 256;
-
-pub fn to_hex(bytes: &[u8; 32]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
-}
 
 pub fn from_hex(text: &[u8]) -> Option<[u8; 32]> {
     let (mut bytes, digit) = ([0; 32], |digit: u8| char::from(digit).to_digit(16));

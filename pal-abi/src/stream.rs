@@ -259,6 +259,11 @@ pub enum Evidence {
     ProgramKey,
     /// A key that its signer's programs of the same product and version get, on this machine.
     SignerKey,
+    /// The [`Self::VERSIONS`] bytes that say how new this program and this machine are.
+    Versions,
+    /// The key of an encrypted mount. Its input is such versions, and the key's name. A name that the host derives no
+    /// key for is `NotFound`, and versions that are later than the present ones are `Denied`.
+    MountKey,
 }
 
 impl Evidence {
@@ -266,6 +271,8 @@ impl Evidence {
     pub const DATA: usize = 64;
     /// The length of a target.
     pub const TARGET: usize = 512;
+    /// The length of the versions.
+    pub const VERSIONS: usize = 20;
     /// The length of the longest result.
     pub const MAX: usize = 16 << 10;
 }

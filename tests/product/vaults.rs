@@ -2,6 +2,7 @@
 
 use crate::{python, shell};
 use harness::{Job, Mode, Scratch, Status};
+use ring::{aead, hkdf};
 use std::fs;
 
 const FILE: &str = "vault/graphene.vault";
@@ -192,6 +193,93 @@ fn a_pin_catches_a_rollback_of_the_whole() {
         run(&scratch, "cat file").prints("new");
     }
     run(&scratch, "echo > file").hints("read-only");
+}
+
+#[test]
+fn a_pin_moves_on_though_every_run_is_killed() {
+    let scratch = new_vault();
+    let killed_run = || {
+        let mut run = in_mode(&scratch, Mode::Rewrite).args(shell("echo run >> log; echo up; read")).start();
+        run.expect("up").signal(libc::SIGKILL).finish().ends(Status::Killed(libc::SIGKILL));
+    };
+    mount(&scratch, "access = 'rw', root_file = 'root'");
+    run(&scratch, "true").prints("");
+    let (clean, first) = (stored(&scratch), scratch.read("root"));
+    killed_run();
+    // Only a mount that can write takes what has come of its root.
+    mount(&scratch, &format!("root = '{}'", first.trim()));
+    run(&scratch, "true").refuses(125, "isn't in the state that is pinned");
+    mount(&scratch, "access = 'rw', root_file = 'root'");
+    let mut second = in_mode(&scratch, Mode::Rewrite).args(shell("cat log; read")).start();
+    second.expect("run");
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(30);
+    while scratch.read("root") == first {
+        assert!(std::time::Instant::now() < deadline, "the pin hasn't moved");
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    second.signal(libc::SIGKILL).finish().ends(Status::Killed(libc::SIGKILL));
+    mount(&scratch, &format!("root = '{}'", first.trim()));
+    run(&scratch, "true").refuses(125, "isn't in the state that is pinned");
+    mount(&scratch, "access = 'rw', root_file = 'root'");
+    scratch.write(FILE, clean);
+    run(&scratch, "true").refuses(125, "rolled back");
+}
+
+#[test]
+fn the_commands_check_a_pin_and_rekey_moves_it() {
+    let scratch = new_vault();
+    mount(&scratch, "access = 'rw', root_file = 'root'");
+    run(&scratch, "echo text > file").prints("");
+    let (old, rekey) = (stored(&scratch), "rekey --key key --new-key key --root-file root vault");
+    assert_eq!(tool(&scratch, rekey).run().success(), scratch.read("root").trim());
+    tool(&scratch, "decrypt --key key --root-file root vault plain").run().prints("");
+    tool(&scratch, "decrypt --key key --root-file absent vault out").run().refuses(125, "there is no");
+    scratch.write(FILE, &old);
+    for line in [rekey, "decrypt --key key --root-file root vault out"] {
+        tool(&scratch, line).run().refuses(125, "rolled back");
+    }
+    assert!(stored(&scratch) == old && !scratch.path("out").exists());
+}
+
+/// Gives a closed vault a record that puts one short item. It goes by docs/vaults.md alone.
+fn with_item(mut vault: Vec<u8>, key: &str, root: &str, item: (&[u8], &[u8])) -> Vec<u8> {
+    let bytes = |hex: &str| -> Vec<u8> {
+        (0..64).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+    };
+    let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, &vault[..56]).extract(&bytes(key.rsplit(':').next().unwrap()));
+    let (session, counter) = ([9; 16], [0; 4]);
+    let key = aead::LessSafeKey::new(secret.expand(&[b"session", &session], &aead::AES_256_GCM).unwrap().into());
+    let mut body = [&[1, item.0.len() as u8], item.0, &[1, item.1.len() as u8], item.1, &[0, 0]].concat();
+    let context = aead::Aad::from([&[2], &bytes(root)[..16]].concat());
+    let tag = key.seal_in_place_separate_tag(aead::Nonce::assume_unique_for_key([0; 12]), context, &mut body).unwrap();
+    let record = [&(body.len() as u32).to_le_bytes()[..], &session, &counter, tag.as_ref(), &body].concat();
+    vault[3 * 4096..][..record.len()].copy_from_slice(&record);
+    vault
+}
+
+#[test]
+fn a_vault_that_its_keys_holder_has_malformed_is_refused() {
+    let scratch = new_vault();
+    scratch.write("in/file", "text");
+    let root = tool(&scratch, "encrypt --key key in vault").run().success().to_owned();
+    let sound = stored(&scratch);
+    let put = |inode: u64, kind: u8, rest: &[u8], value: &[u8]| {
+        let key = [&inode.to_be_bytes()[..], &[kind], rest].concat();
+        scratch.write(FILE, with_item(sound.clone(), &scratch.read("key"), &root, (&key, value)));
+        let _ = fs::remove_dir_all(scratch.path("out"));
+        tool(&scratch, "decrypt --key key vault out").run()
+    };
+    let (file, top) = ([0, 0, 0, 0, 0, 0, 0, 2, 0], [0, 0, 0, 0, 0, 0, 0, 1, 1]);
+    put(1, 1, b"fine", &file).prints("");
+    assert_eq!(scratch.read("out/fine"), "text");
+    put(2, 3, b"security.capability", b"any").prints("");
+    for name in [&b"../beside"[..], b"..", b"a/b", b"nul\0"] {
+        put(1, 1, name, &file).refuses(125, "is damaged");
+    }
+    assert!(!scratch.path("beside").exists());
+    put(2, 2, &[0; 8], &[[0; 8].as_slice(), &[255; 40]].concat()).refuses(125, "/file in the vault");
+    put(1, 1, b"cycle", &top).refuses(125, "second name of a directory");
+    tool(&scratch, "rekey --key key --new-key key vault").run().refuses(125, "second name of a directory");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::time::SECOND;
 use alloc::string::String;
 use pal_abi::launch::{MountKind, VaultMount, VaultNews};
 use pal_abi::*;
-use vault::{Disk, FILE_NAME, Head, Key, NEW_FILE_NAME, STANDARD_JOURNAL, Vault};
+use vault::{Disk, FILE_NAME, Head, Key, Label, NEW_FILE_NAME, STANDARD_JOURNAL, Vault, Versions};
 
 pub struct HostDisk {
     pub file: Handle,
@@ -85,6 +85,18 @@ impl Disk for HostDisk {
     }
 }
 
+/// Fills `result` with what the processor makes of `input`. Gives `NotFound` on a host that has none to ask.
+fn ask_processor(evidence: Evidence, input: &[u8], result: &mut [u8]) -> Result<()> {
+    if !host::has(Capabilities::ATTESTATION) {
+        return Err(Error::NotFound);
+    }
+    let device = bare().stream_open(&Uri::Device(Device::Attestation(evidence)))?.stream;
+    if !input.is_empty() {
+        write_at(&device, 0, input)?;
+    }
+    if read_at(&device, 0, result)? == result.len() { Ok(()) } else { Err(Error::Io) }
+}
+
 /// One of the config's vaults, and the host's folder for it. For an image, that is its file.
 #[derive(Clone, Copy)]
 pub struct Site {
@@ -105,14 +117,28 @@ impl Site {
         self.mount.key.as_ref().map(|key| key.0.into())
     }
 
+    /// The key that was given, or else the one that the host derives for `versions`.
+    fn key_for(&self, versions: &Versions) -> core::result::Result<Key, VaultNews> {
+        if let Some(key) = self.key() {
+            return Ok(key);
+        }
+        let mut key = Key::default();
+        match ask_processor(Evidence::MountKey, &[versions, self.mount.key_name.as_bytes()].concat(), &mut *key) {
+            Ok(()) => Ok(key),
+            Err(Error::NotFound) => Err(VaultNews::NoKey),
+            Err(Error::Denied) => Err(VaultNews::WrongKey),
+            Err(error) => Err(news_of(error.into())),
+        }
+    }
+
     fn disk(&self) -> Result<HostDisk> {
         let access = if self.is_writable { Access::ReadWrite } else { Access::Read };
         open_in(self.folder, FILE_NAME, access, Create::No).map(HostDisk::of)
     }
 
-    fn create(&self, key: &Key) -> vault::Result<()> {
+    fn create(&self, versions: Versions, key: &Key) -> vault::Result<()> {
         let file = open_in(self.folder, NEW_FILE_NAME, Access::ReadWrite, Create::File(0o600))?;
-        Vault::create(HostDisk::of(file), key, STANDARD_JOURNAL)?.disk().flush()?;
+        Vault::create_for(versions, HostDisk::of(file), key, STANDARD_JOURNAL)?.disk().flush()?;
         let (name, new_name) = (NEW_FILE_NAME.as_bytes().into(), FILE_NAME.as_bytes().into());
         let rename = Rename { name, to: self.folder, new_name, existing: Existing::Replace };
         bare().stream_attr_set_by_handle(self.folder, &Change::Rename(rename))?;
@@ -121,23 +147,37 @@ impl Site {
 
     /// Recovers the vault, or makes it if there is none and no root is expected.
     pub fn open(&self) -> core::result::Result<Vault<HostDisk>, VaultNews> {
-        let key = self.key().ok_or(VaultNews::NoKey)?;
         let disk = match self.disk() {
             Err(Error::NotFound) if self.is_writable && self.mount.root.is_none() => {
-                self.create(&key).and_then(|()| Ok(self.disk()?))
+                let mut versions = Versions::default();
+                if self.mount.key.is_none() {
+                    ask_processor(Evidence::Versions, &[], &mut versions).or(Err(VaultNews::NoKey))?;
+                }
+                self.create(versions, &self.key_for(&versions)?).and_then(|()| Ok(self.disk()?))
             }
             Err(Error::NotFound) => return Err(VaultNews::Missing),
             disk => disk.map_err(vault::Error::from),
         };
-        let vault = disk.and_then(|disk| Vault::open(disk, &key)).map_err(news_of)?;
-        match self.mount.root {
-            Some(root) if !vault.descends_from(&root) => Err(VaultNews::OtherRoot(vault.root())),
+        let disk = disk.map_err(news_of)?;
+        let key = self.key_for(&Label::read(&disk).map_err(news_of)?.versions)?;
+        let mut vault = Vault::open(disk, &key).map_err(news_of)?;
+        let fits = |root| if self.is_writable { vault.descends_from(&root) } else { vault.root() == Some(root) };
+        if !self.mount.root.is_none_or(fits) {
+            return Err(VaultNews::OtherRoot(vault.root()));
+        }
+        // What a run that was cut short has left gets a root now, or a pin would never move past such runs.
+        match self.is_writable.then(|| vault.close()) {
+            // The program may be about to make room.
+            Some(Err(vault::Error::Plain(Error::NoSpace | Error::Quota))) if self.mount.root.is_none() => Ok(vault),
+            Some(Err(error)) => Err(news_of(error)),
             _ => Ok(vault),
         }
     }
 
     pub fn attach(&self) -> vault::Result<Vault<HostDisk>> {
-        Vault::attach(self.disk()?, &self.key().ok_or(vault::Error::WrongKey)?)
+        let disk = self.disk()?;
+        let key = self.key_for(&Label::read(&disk)?.versions).or(Err(vault::Error::WrongKey))?;
+        Vault::attach(disk, &key)
     }
 }
 

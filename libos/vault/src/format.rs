@@ -5,10 +5,10 @@
 //! ```
 
 use crate::space::Run;
-use crate::{BLOCK, Error, Result};
+use crate::{BLOCK, Disk, Error, Result};
 use ring::digest::{Context, SHA256};
 use zerocopy::little_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 pub const VERSION: u32 = 1;
 /// In a vault's folder: its file, and what that is called until it is whole.
@@ -24,6 +24,12 @@ const JOURNAL_START: u64 = 3;
 /// The longest record must fit, and a journal must fit in memory.
 pub const JOURNAL_BLOCKS: core::ops::RangeInclusive<u32> = 8..=1 << 16;
 
+/// The longest extent, which no node exceeds either.
+pub const MAX_RUN: usize = 64 << 10;
+pub const MAX_FREE_LIST: usize = 256 << 20;
+
+/// Those of the program and the machine that a host derived the key for. Zeros for a key that was given.
+pub type Versions = [u8; pal_abi::Evidence::VERSIONS];
 pub type Tag = [u8; 16];
 /// Stands for one state of a whole vault.
 pub type Root = [u8; 32];
@@ -38,11 +44,25 @@ pub struct Label {
     salt: [u8; 32],
     /// Tells a wrong key from damage.
     pub(crate) check: [u8; 32],
+    /// Nothing need vouch for these, since others give another key.
+    pub versions: Versions,
 }
 
 impl Label {
     pub(crate) fn new(journal_blocks: u32, salt: [u8; 32]) -> Self {
-        Self { magic: MAGIC, version: VERSION.into(), journal_blocks: journal_blocks.into(), salt, check: [0; 32] }
+        Self {
+            magic: MAGIC,
+            version: VERSION.into(),
+            journal_blocks: journal_blocks.into(),
+            salt,
+            ..Self::new_zeroed()
+        }
+    }
+
+    pub fn read(disk: &impl Disk) -> Result<Self> {
+        let mut bytes = [0; size_of::<Self>()];
+        disk.read(0, &mut bytes)?;
+        Self::parse(&bytes)
     }
 
     /// From the first bytes of a file.
@@ -109,8 +129,9 @@ impl Pointer {
         self.blocks.get() as usize * BLOCK
     }
 
+    /// One to a node or to data.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        Self::read_from_bytes(bytes).map_err(|_| Error::Damaged)
+        Self::read_from_bytes(bytes).ok().filter(|pointer| (1..=MAX_RUN).contains(&pointer.len())).ok_or(Error::Damaged)
     }
 }
 
@@ -160,12 +181,16 @@ pub struct Head {
     pub(crate) chain: Tag,
     /// Non-zero while the anchor may not be durable yet, so that nothing of the one before may be overwritten.
     pub(crate) is_unsettled: U32,
+    /// Non-zero if the anchor was found in its own slot, which may then be the only good one.
+    pub(crate) is_in_slot: U32,
+    /// Non-zero once a flush has failed.
+    pub(crate) has_lost_writes: U32,
 }
 
 impl Head {
     /// With an empty journal.
     pub(crate) fn at(anchor: Anchor, label: &Label) -> Self {
         let chain = Tag::read_from_prefix(&anchor.root(label)).map_or([0; 16], |(chain, _)| chain);
-        Self { header: Header { anchor, synced: 0.into() }, journal_len: 0.into(), chain, is_unsettled: 1.into() }
+        Self { header: Header { anchor, synced: 0.into() }, chain, is_unsettled: 1.into(), ..Self::new_zeroed() }
     }
 }

@@ -26,7 +26,7 @@ mod store;
 mod tree;
 
 pub use files::{Inode, MAX_SIZE, New, ROOT, Vault};
-pub use format::{FILE_NAME, Head, Label, NEW_FILE_NAME, Root, STANDARD_JOURNAL, VERSION};
+pub use format::{FILE_NAME, Head, Label, NEW_FILE_NAME, Root, STANDARD_JOURNAL, VERSION, Versions};
 pub use seal::{KEY_SIZE, Key};
 
 use pal_abi::Timestamp;

@@ -1,7 +1,7 @@
 //! Encryption. A session has a random name, a key that is derived from it, and a counter for its nonces. So no nonce
 //! depends on anything stored, and none comes twice after a crash or a rollback.
 
-use crate::format::{FROZEN, Pointer, Seal, Tag};
+use crate::format::{FROZEN, MAX_FREE_LIST, MAX_RUN, Pointer, Seal, Tag};
 use crate::image::Frozen;
 use crate::{BLOCK, Disk, Error, Result};
 use alloc::boxed::Box;
@@ -118,6 +118,9 @@ impl<D: Disk> Blocks<D> {
     }
 
     pub fn read_whole(&mut self, pointer: &Pointer, purpose: Purpose) -> Result<Vec<u8>> {
+        if pointer.len() > if matches!(purpose, Purpose::FreeList) { MAX_FREE_LIST } else { MAX_RUN } {
+            return Err(Error::Damaged);
+        }
         let mut bytes = alloc::vec![0; pointer.len()];
         self.read(pointer, purpose, &mut bytes).map(|()| bytes)
     }

@@ -38,7 +38,9 @@ impl Node {
             at = value + usize::from(u16::from_le_bytes([c, d]));
             items.push([key, value, at].map(|offset| offset as u32));
         }
-        if at > bytes.len() || items.is_empty() { Err(Error::Damaged) } else { Ok(Self { bytes, items }) }
+        let (is_whole, node) = (at <= bytes.len() && !items.is_empty(), Self { bytes, items });
+        let is_sound = is_whole && node.items.is_sorted_by(|left, right| node.item(left).0 < node.item(right).0);
+        if is_sound { Ok(node) } else { Err(Error::Damaged) }
     }
 
     fn height(&self) -> u8 {
@@ -83,17 +85,34 @@ impl Tree {
         &mut self,
         blocks: &mut Blocks<impl Disk>,
         root: &Pointer,
-        (from, to): (&[u8], &[u8]),
+        range: (&[u8], &[u8]),
         visit: Visitor<'_>,
     ) -> Result<ControlFlow<()>> {
         if root.len() == 0 {
             return Ok(ControlFlow::Continue(()));
         }
         let node = self.load(blocks, root)?;
-        for (key, value) in node.items_from(from).take_while(|(key, _)| *key < to) {
-            let flow = match node.height() {
-                0 => visit(key, value),
-                _ => self.scan(blocks, &Pointer::parse(value)?, (from, to), visit)?,
+        self.scan_beneath(blocks, &node, range, visit)
+    }
+
+    /// Whoever has the key can make nodes that form no tree. So each child is held to its own keys, and to a lower height.
+    fn scan_beneath(
+        &mut self,
+        blocks: &mut Blocks<impl Disk>,
+        node: &Node,
+        (from, to): (&[u8], &[u8]),
+        visit: Visitor<'_>,
+    ) -> Result<ControlFlow<()>> {
+        let mut items = node.items_from(from).take_while(|(key, _)| *key < to).peekable();
+        while let Some((key, value)) = items.next() {
+            let flow = if node.height() == 0 {
+                visit(key, value)
+            } else {
+                let child = self.load(blocks, &Pointer::parse(value)?)?;
+                if child.height() >= node.height() || child.item(&child.items[0]).0 != key {
+                    return Err(Error::Damaged);
+                }
+                self.scan_beneath(blocks, &child, (from, items.peek().map_or(to, |next| next.0)), visit)?
             };
             if flow.is_break() {
                 return Ok(flow);

@@ -12,6 +12,7 @@ use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 
 /// In the first byte of the attributes.
+const INITTED: u8 = 1;
 const DEBUG: u8 = 2;
 /// How the DER of a certificate starts. No quote does.
 const LONG_SEQUENCE: [u8; 2] = [0x30, 0x82];
@@ -36,6 +37,12 @@ impl Quote {
 
     pub fn is_debug(&self) -> bool {
         self.report.attributes[0] & DEBUG != 0
+    }
+
+    /// Whether its flags are those that `graphene sign` gives. With others, the same pages would run as other code.
+    pub fn has_usual_flags(&self) -> bool {
+        let usual = sgx_layout::signed_attributes(self.is_debug()).0.flags | u64::from(INITTED);
+        self.report.attributes.starts_with(&usual.to_le_bytes())
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -58,6 +58,11 @@ impl Expectation {
         if quote.is_debug() && !self.allows_debug {
             fail!("it is a debug enclave, whose host can read it; sign it without `debug`, or add --allow-debug");
         }
+        if !quote.has_usual_flags() {
+            fail!(
+                "it isn't a 64-bit enclave, or has an attribute that Graphene's never have; sign it with `graphene sign`"
+            );
+        }
         self.require_identity()?;
         let report = &quote.report;
         let has_code = |identity: &&Identity| identity.mrenclave.is_none_or(|hash| hash == report.mr_enclave);

@@ -98,12 +98,13 @@ impl Server {
     }
 
     fn secrets(&self) -> Result<Secrets> {
-        let roots = self
+        let mut secrets = self.secrets.clone();
+        secrets.roots = self
             .roots()
             .iter()
             .map(|(path, file)| Ok((path.clone(), read_root(file.path())?)))
             .collect::<Result<_>>()?;
-        Ok(Secrets { roots, ..self.secrets.clone() })
+        Ok(secrets)
     }
 
     fn answer(&self, request: &Request) -> Result<Reply> {

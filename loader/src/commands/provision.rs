@@ -8,6 +8,7 @@ use crate::output::Output;
 use crate::text::{excerpt, show};
 use crate::{key, paths, vaults};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use sgx_attestation::protocol::{MAX_MESSAGE, Secrets};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -48,6 +49,8 @@ pub fn grammar() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Result<()> {
+    // A signal ends it, with no chance to wipe. So no core dump may be left, and no process of the same user may look in.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).expect("any process may");
     let words = |name| matches.get_many::<OsString>(name).into_iter().flatten();
     let mut secrets = Secrets::default();
     for word in words("key") {

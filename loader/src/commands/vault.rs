@@ -2,11 +2,12 @@
 
 use crate::error::{Error, Result, fail, reason};
 use crate::key::to_hex;
-use crate::output::folder_of;
+use crate::output::{Output, folder_of};
 use crate::progress;
 use crate::text::show;
 use crate::vaults::copy::{Plain, copy};
 use crate::vaults::folder::Folder;
+use crate::vaults::write_root;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -30,6 +31,7 @@ pub fn grammar() -> [Command; 3] {
             .about("Copy a vault's files out")
             .args([
                 key("key", "The vault's key"),
+                super::file_option("root-file", "Refuse a vault that doesn't come from the root in this file"),
                 folder("VAULT_DIR", "The vault"),
                 folder("PLAIN_DIR", "An empty or new folder"),
             ]),
@@ -39,6 +41,10 @@ pub fn grammar() -> [Command; 3] {
             .args([
                 key("key", "The vault's key"),
                 key("new-key", "The key that it is to have"),
+                super::file_option(
+                    "root-file",
+                    "Check the vault against the root in this file, and put the new one there",
+                ),
                 folder("VAULT_DIR", "The vault"),
             ]),
     ]
@@ -78,6 +84,7 @@ pub fn decrypt(matches: &ArgMatches) -> Result<()> {
         fail!("{} exists, and nothing is overwritten; name an empty or new folder", show(&plain));
     }
     Folder::lock(&place, false)?.read(&key, |vault| {
+        super::file(matches, "root-file")?.iter().try_for_each(|file| vault.check_pin(file))?;
         // Nobody else can look into it before it is whole.
         let made = rustix::fs::mkdir(&plain, rustix::fs::Mode::RWXU);
         made.or_else(|error| if plain.is_dir() { Ok(()) } else { Err(unusable(&plain)(error.into())) })?;
@@ -89,7 +96,13 @@ pub fn decrypt(matches: &ArgMatches) -> Result<()> {
 pub fn rekey(matches: &ArgMatches) -> Result<()> {
     let (old, new, folder) =
         (path(matches, "key")?, path(matches, "new-key")?, Folder::lock(&path(matches, "VAULT_DIR")?, true)?);
-    let root = folder.read(&old, |from| folder.replace(&new, |to| copy(from, to, &progress::counter("encrypted"))))?;
+    let pin = super::file(matches, "root-file")?.map(|file| Output::replacing(&file)).transpose()?;
+    let root = folder.read(&old, |from| {
+        pin.iter().try_for_each(|file| from.check_pin(file.path()))?;
+        folder.replace(&new, |to| copy(from, to, &progress::counter("encrypted")))
+    })?;
+    let pinned = pin.iter().try_for_each(|file| write_root(file, &root));
+    pinned.map_err(|error| Error(format!("{}; the vault has its new key, so pin {}", error.0, to_hex(&root))))?;
     super::print(&format!("{}\n", to_hex(&root)))
 }
 
@@ -98,9 +111,9 @@ pub fn describe(place: &Path, key: Option<&Path>) -> Result<super::inspect::Desc
     let Some(key) = key else {
         fail!("{} is a vault, which shows nothing without its key; add --key FILE", show(place))
     };
-    let root = Folder::lock(place, false)?.read(key, |open| Ok(open.vault.root()))?.as_ref().map(to_hex);
+    let root = Folder::lock(place, false)?.read(key, |open| Ok(open.vault.root()))?.map(|root| to_hex(&root));
     let state =
-        root.clone().unwrap_or("none: its last run was cut short; the next one that ends gives it a root".into());
+        root.clone().unwrap_or("none: its last run was cut short; the next one that can write gives it a root".into());
     Ok(super::inspect::Description {
         lines: vec![format!("{} is a vault of format {}.\n", show(place), vault::VERSION), format!("Root  {state}")],
         json: serde_json::json!({ "kind": "vault", "format": vault::VERSION, "root": root }),

@@ -9,13 +9,11 @@ use crate::text::show;
 use crate::vaults::{Pin, is_derived};
 use pal_abi::Address;
 use pal_abi::launch::VaultMount;
+use sgx_attestation::protocol::MAX_ADDRESSES;
 use sgx_manifest::TlsFiles;
 use sgx_signing::policy::Server;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
-
-/// As many as an enclave tries.
-const MAX_ADDRESSES: usize = 8;
 
 /// What is measured of the encrypted mounts, which have no keys yet.
 pub fn vaults(policy: &Policy, can_be_given: bool) -> Result<Vec<VaultMount>> {

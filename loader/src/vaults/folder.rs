@@ -81,6 +81,17 @@ pub struct Open<'a, D = &'a FileDisk> {
     pub blame: Blame<'a>,
 }
 
+impl Open<'_> {
+    /// Refuses a vault that a run with this `root_file` would refuse.
+    pub fn check_pin(&self, file: &Path) -> Result<()> {
+        match super::read_root(file)? {
+            Some(root) if self.vault.descends_from(&root) => Ok(()),
+            Some(_) => Err(Error(explain(&VaultNews::OtherRoot(self.vault.root()), self.blame.place, ""))),
+            None => fail!("--root-file: there is no {}; correct the path", show(file)),
+        }
+    }
+}
+
 /// Puts a vault's errors in words.
 #[derive(Clone, Copy)]
 pub struct Blame<'a> {

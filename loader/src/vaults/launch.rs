@@ -114,7 +114,7 @@ impl Vaults {
             (VaultNews::Root(_), _) => Ok(()),
             (VaultNews::WrongKey, _) if vault.folder.is_some() && super::is_derived(&vault.key_name) => {
                 Err(Error(format!(
-                    "the vault {} was sealed by another enclave, version or machine, whose key `{}` is another; run that one",
+                    "the vault {} was sealed by another enclave, a later version or another machine, whose key `{}` is another; run that one",
                     show(&vault.place),
                     vault.key_name
                 )))

@@ -158,3 +158,29 @@ fn a_hostile_image_reaches_nothing_of_the_hosts() {
     look(&scratch, "echo * tmp/*").prints("escaped tmp top up tmp/x");
     assert_eq!(natively(&scratch, "echo $(ls -A)"), "app.img data.key oci sign.key sign.pub");
 }
+
+#[test]
+fn an_archive_past_a_limit_is_refused() {
+    let scratch = with_keys();
+    let attempt = |source| tool(&scratch, &format!("pack {source} --sign sign.key -o app.img")).run();
+    for (kind, size, words) in [(EntryType::GNULongName, 5 << 20, "over 4 MiB"), (EntryType::Regular, 2 << 40, "1 TiB")]
+    {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_size(size);
+        header.set_cksum();
+        scratch.write("large.tar", [header.as_bytes(), &*vec![b'a'; 5 << 20]].concat());
+        natively(&scratch, "gzip -1kf large.tar");
+        ["large.tar", "large.tar.gz"].into_iter().for_each(|source| attempt(source).refuses(125, words));
+    }
+
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.append_pax_extensions([("SCHILY.xattr.user.large", &*vec![b'a'; 1 << 20])]).unwrap();
+    let heavy = blob(&scratch, [archive.get_ref().clone(), layer(&["file"])].concat());
+    let config =
+        json!({ "os": "linux", "architecture": "amd64", "rootfs": { "diff_ids": vec![&heavy["digest"]; 65] } });
+    let manifest = json!({ "config": blob(&scratch, config.to_string()), "layers": vec![&heavy; 65] });
+    scratch.write("oci/index.json", json!({ "manifests": [blob(&scratch, manifest.to_string())] }).to_string());
+    scratch.write("oci/oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#);
+    attempt("oci").refuses(125, "64 MiB of attributes");
+}

@@ -89,6 +89,14 @@ fn a_simulated_quote_passes_only_by_name_and_never_as_a_real_one() {
         lenient(&flags).refuses(125, cause);
     }
 
+    // MODE64BIT, PROVISIONKEY and KSS.
+    let genuine = fs::read(scratch.path("out/quote")).unwrap();
+    for flag in [0x04, 0x10, 0x80] {
+        scratch.write("odd", [&genuine[..96], &[genuine[96] ^ flag], &genuine[97..]].concat());
+        let line = "verify odd --allow-simulated --allow-debug --enclave app.signed";
+        tool(&scratch, line).run().refuses(125, "an attribute that Graphene's never have");
+    }
+
     // It gets a real quote's header, processor and signatures.
     copy_real_quote(&scratch);
     let mut forged = fs::read(scratch.path("real")).unwrap();

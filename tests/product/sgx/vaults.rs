@@ -35,7 +35,7 @@ fn several_enclaves_share_a_vault_that_the_host_cannot_read() {
 
 #[test]
 fn a_derived_key_follows_the_enclave_or_its_signer() {
-    let other = "was sealed by another enclave, version or machine";
+    let other = "was sealed by another enclave, a later version or another machine";
     for key in ["mrenclave", "mrsigner"] {
         let scratch = with_vault(COUNT, key, "}]");
         sign(&scratch, "app.toml");
@@ -47,12 +47,28 @@ fn a_derived_key_follows_the_enclave_or_its_signer() {
             continue;
         }
         quietly(&simulate(&scratch)).prints("3");
-        for setting in ["debug = true", "product_id = 2", "svn = 1"] {
+        for setting in ["debug = true", "product_id = 2"] {
             edit(&scratch, "threads = 4", &format!("{setting}\nthreads = 4"));
             quietly(&simulate(&scratch)).refuses(125, other);
             scratch.write("app.toml", scratch.read("app.toml").replace(setting, ""));
         }
     }
+}
+
+#[test]
+fn a_later_version_opens_a_vault_and_an_earlier_one_cannot() {
+    let scratch = with_vault(COUNT, "mrsigner", "}]");
+    edit(&scratch, "threads = 4", "svn = 2\nthreads = 4");
+    quietly(&simulate(&scratch)).prints("1");
+    edit(&scratch, "svn = 2", "svn = 3");
+    quietly(&simulate(&scratch)).prints("2");
+    edit(&scratch, "svn = 3", "svn = 1");
+    quietly(&simulate(&scratch)).refuses(125, "a later version");
+    // Nor does it help to change the `svn` in the label.
+    let mut stored = fs::read(scratch.path("vault/graphene.vault")).unwrap();
+    assert_eq!(std::mem::replace(&mut stored[104], 1), 2);
+    scratch.write("vault/graphene.vault", stored);
+    quietly(&simulate(&scratch)).refuses(125, "a later version");
 }
 
 #[test]

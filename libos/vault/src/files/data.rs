@@ -5,16 +5,16 @@
 
 use super::names::BATCH;
 use super::{Inode, KEY_PREFIX, Kind, MAX_SIZE, Vault, Work, key, number, work_on};
-use crate::format::Pointer;
+use crate::format::{MAX_RUN, Pointer};
 use crate::seal::Purpose;
 use crate::store::Store;
-use crate::{BLOCK, Disk, Result};
+use crate::{BLOCK, Disk, Error, Result};
 use alloc::vec::Vec;
 use core::ops::Range;
 use pal_abi::Error::{FileTooLarge, NothingThere};
 use zerocopy::IntoBytes;
 
-const WINDOW: u64 = 64 << 10;
+const WINDOW: u64 = MAX_RUN as u64;
 /// The most of a write that is one transaction. Its bytes stay in the processor's cache from the copy to the host.
 const STRIDE: u64 = 4 * WINDOW;
 const BLOCK_LEN: u64 = BLOCK as u64;
@@ -64,9 +64,13 @@ fn extent_key(inode: u64, start: u64) -> Vec<u8> {
 /// The first of the extents that overlap `range`. There are fewer than `BATCH` only if those are all.
 fn extents(store: &mut Store<impl Disk>, inode: u64, range: Range<u64>) -> Result<Vec<Extent>> {
     let (from, to) = (extent_key(inode, floor(range.start, WINDOW)), extent_key(inode, range.end));
-    let mut extents = Vec::new();
+    let (mut extents, mut last_end) = (Vec::new(), 0);
     for (key, value) in store.scan(&from, &to, BATCH + (WINDOW / BLOCK_LEN) as usize)? {
         let extent = Extent { start: number(&key[KEY_PREFIX..])?, pointer: Pointer::parse(&value)? };
+        if !(last_end..MAX_SIZE).contains(&extent.start) || extent.end() > floor(extent.start, WINDOW) + WINDOW {
+            return Err(Error::Damaged);
+        }
+        last_end = extent.end();
         extents.extend((extent.end() > range.start).then_some(extent));
     }
     Ok(extents)

@@ -4,7 +4,7 @@
 mod data;
 mod names;
 
-use crate::format::{Head, Root};
+use crate::format::{Head, Root, Versions};
 use crate::journal::Transaction;
 use crate::seal::Key;
 use crate::store::Store;
@@ -140,7 +140,12 @@ impl<D: Disk> Vault<D> {
 
     /// Makes an empty vault on an empty disk, and closes it.
     pub fn create(disk: D, key: &Key, journal_blocks: u32) -> Result<Self> {
-        let mut vault = Self::of(Store::create(disk, key, journal_blocks)?).with_root()?;
+        Self::create_for(Versions::default(), disk, key, journal_blocks)
+    }
+
+    /// The same, with a key that was derived for `versions`.
+    pub fn create_for(versions: Versions, disk: D, key: &Key, journal_blocks: u32) -> Result<Self> {
+        let mut vault = Self::of(Store::create(versions, disk, key, journal_blocks)?).with_root()?;
         vault.close().map(|_| vault)
     }
 
@@ -172,7 +177,7 @@ impl<D: Disk> Vault<D> {
         self.store.blocks.sealer.end_session();
     }
 
-    /// Returns once every change so far would survive a power cut.
+    /// Returns once every change so far would survive a power cut. If the disk's flush fails, so does every later change.
     pub fn flush(&mut self) -> Result<()> {
         self.store.flush()
     }
@@ -183,7 +188,8 @@ impl<D: Disk> Vault<D> {
         if !self.store.is_closed() {
             self.store.checkpoint(true)?;
         }
-        Ok(self.store.root())
+        // A root that is pinned must not be lost to a power cut.
+        self.store.flush().map(|()| self.store.root())
     }
 
     /// Its root, unless it has changed since it was closed.

@@ -128,6 +128,8 @@ impl<D: Disk> Vault<D> {
         let entries =
             self.store.scan(&from, &key_after(directory, Kind::Entry), BATCH)?.into_iter().map(|(key, value)| {
                 let kind = value.last().and_then(|kind| KINDS.get(usize::from(*kind))).ok_or(Error::Damaged)?;
+                // Whoever has the key can store any name.
+                entry_key(directory, &key[KEY_PREFIX..]).or(Err(Error::Damaged))?;
                 Ok((key[KEY_PREFIX..].into(), number(&value)?, *kind))
             });
         entries.collect()

@@ -163,7 +163,8 @@ impl<D: Disk> Store<D> {
             self.space.iter_mut().for_each(|space| space.take(run));
             self.taken.push(run);
         }
-        self.freed_blocks += change.freed.iter().filter(|run| run.can_be_freed()).map(|run| run.len).sum::<u64>();
+        let lengths = change.freed.iter().filter(|run| run.can_be_freed()).map(|run| run.len);
+        self.freed_blocks = lengths.fold(self.freed_blocks, u64::saturating_add);
         self.freed.extend(change.freed);
         self.edits.extend(change.edits);
     }

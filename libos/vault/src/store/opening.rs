@@ -1,7 +1,7 @@
 //! Making a store, and finding the last state of one that exists.
 
 use super::Store;
-use crate::format::{Anchor, FROZEN, Head, Header, JOURNAL_BLOCKS, Label, Pointer, Seal};
+use crate::format::{Anchor, FROZEN, Head, Header, JOURNAL_BLOCKS, Label, Pointer, Seal, Versions};
 use crate::image::Frozen;
 use crate::seal::{Blocks, Key, Purpose, Sealer, UNBOUND};
 use crate::space::Space;
@@ -21,12 +21,12 @@ impl<D: Disk> Store<D> {
     }
 
     /// On an empty disk.
-    pub fn create(disk: D, key: &Key, journal_blocks: u32) -> Result<Self> {
+    pub fn create(versions: Versions, disk: D, key: &Key, journal_blocks: u32) -> Result<Self> {
         let mut salt = [0; 32];
         disk.random(&mut salt);
         let mut label = Label::new(journal_blocks, salt);
         let sealer = Sealer::new(key, label.identity());
-        label.check = sealer.check();
+        (label.check, label.versions) = (sealer.check(), versions);
         let (store, reserve) = (Self::with(disk, sealer, label, None), label.first_reserve());
         store.lay_out()?;
         store.begin(Space::new([reserve], reserve.start + reserve.len))
@@ -63,9 +63,7 @@ impl<D: Disk> Store<D> {
 
     /// With no state yet: it is to follow a head, or to be recovered.
     pub fn attach(disk: D, key: &Key) -> Result<Self> {
-        let mut bytes = [0; size_of::<Label>()];
-        disk.read(0, &mut bytes)?;
-        let label = Label::parse(&bytes)?;
+        let label = Label::read(&disk)?;
         let sealer = Sealer::new(key, label.identity());
         if sealer.check() == label.check { Ok(Self::with(disk, sealer, label, None)) } else { Err(Error::WrongKey) }
     }
@@ -91,8 +89,9 @@ impl<D: Disk> Store<D> {
             return Err(Error::Damaged);
         }
         // A copy is written only once the header in its generation's own slot is durable.
-        let has_copy = slots.iter().all(|slot| slot.is_some_and(|slot| slot.anchor == header.anchor));
-        (self.head.header, self.head.is_unsettled) = (header, u32::from(!has_copy).into());
+        let has_it = slots.map(|slot| slot.is_some_and(|slot| slot.anchor == header.anchor));
+        (self.head.header, self.head.is_unsettled) = (header, u32::from(has_it != [true; 2]).into());
+        self.head.is_in_slot = u32::from(has_it[(header.anchor.generation.get() % 2) as usize]).into();
         Ok(())
     }
 }

@@ -21,6 +21,8 @@ pub struct Platter {
     /// This call fails, and a write is torn by it. With `stays_down`, so does each later one.
     pub failing_call: Option<usize>,
     pub stays_down: bool,
+    /// Whether a flush has failed on a disk that stayed up. As on Linux, its writes can be read, but never arrive.
+    pub has_lost_writes: bool,
     pub capacity: Option<usize>,
     pub head: Option<Head>,
     pub reads: usize,
@@ -99,6 +101,10 @@ impl Disk for Memory {
     fn flush(&self) -> Result<()> {
         let platter = &mut *self.0.borrow_mut();
         if platter.fails() {
+            if !platter.stays_down {
+                platter.has_lost_writes = true;
+                platter.pending.clear();
+            }
             return Err(Error::Io);
         }
         platter.pending.drain(..).for_each(|(offset, bytes)| put(&mut platter.durable, offset, &bytes));

@@ -89,12 +89,22 @@ fn a_crash_at_any_write_loses_nothing_that_was_flushed() {
 }
 
 #[test]
-fn work_goes_on_after_any_one_write_has_failed() {
+fn work_goes_on_after_a_failed_write_and_stops_after_a_failed_flush() {
     for call in 1.. {
         let disk = Memory::with(new_vault().0.bytes());
         disk.0.borrow_mut().failing_call = Some(call);
         let mut vault = Vault::open(disk.clone(), &key()).unwrap();
         let Some(states) = work_until_a_failure(&mut vault, 0) else { break };
+        if disk.0.borrow().has_lost_writes {
+            let (mut other, head) = (Vault::attach(disk.clone(), &key()).unwrap(), disk.0.borrow().head.unwrap());
+            other.follow(&head).unwrap();
+            for vault in [&mut vault, &mut other] {
+                let errors = [vault.flush().err(), vault.make(ROOT, b"new", New::File(0)).err(), vault.close().err()];
+                assert_eq!(errors, [Some(pal_abi::Error::Io.into()); 3], "call {call}");
+            }
+            assert!(states.contains(&contents_of(disk.after_a_power_cut(&mut Rng::with_seed(0))).unwrap()));
+            continue;
+        }
         let mut model = contents(&mut vault).unwrap();
         assert!(states[states.len().saturating_sub(2)..].contains(&model), "call {call}");
         (0..5).for_each(|count| step(&mut vault, &mut model, &mut Rng::with_seed(count), 9000, true).unwrap());
@@ -117,6 +127,36 @@ fn a_full_disk_has_room_again_once_a_file_is_removed() {
     }
     vault.close().and_then(|_| vault.make(ROOT, b"last", New::File(0o644))).and_then(|_| vault.close()).unwrap();
     assert!(disk.bytes().len() < 200_000, "{}", disk.bytes().len());
+}
+
+#[test]
+fn a_tree_that_only_grows_leaves_the_reserve_whole() {
+    let disk = Memory::default();
+    let mut vault = Vault::create(disk.clone(), &key(), 64).unwrap();
+    for batch in 0..8 {
+        if batch == 7 {
+            let len = disk.bytes().len();
+            disk.0.borrow_mut().capacity = Some(len);
+        }
+        for number in 0..150 {
+            vault.make(ROOT, format!("{batch}{number:0200}").as_bytes(), New::File(0)).unwrap();
+        }
+        vault.close().unwrap();
+    }
+    vault.remove(ROOT, &[b'0'; 201], false).and_then(|_| vault.close()).unwrap();
+}
+
+#[test]
+fn recovery_leaves_the_only_good_header_alone() {
+    let [_, (image, model)] = two_states();
+    for (slot, call) in [1, 2].into_iter().flat_map(|slot| (1..=3).map(move |call| (slot, call))) {
+        let mut image = image.clone();
+        image[slot * BLOCK + 40] ^= 1;
+        let disk = Memory::with(image);
+        (disk.0.borrow_mut().failing_call, disk.0.borrow_mut().stays_down) = (Some(call), true);
+        let _ = Vault::open(disk.clone(), &key()).unwrap().flush();
+        assert!(contents_of(Memory::with(disk.bytes())) == Ok(model.clone()), "slot {slot}, call {call}");
+    }
 }
 
 /// The images of a closed vault, before and after a second run, and what each holds.

@@ -1,15 +1,18 @@
 //! The files of an OCI layout or of an archive, and their compression.
 
 use super::Spool;
+use super::meter::{MAX_DATA, MAX_HEADERS, Metered};
 use crate::error::{Error, Result, fail, reason};
+use crate::paths::PATH_MAX;
 use crate::progress;
 use crate::text::{excerpt, show};
 use flate2::bufread::MultiGzDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
@@ -21,7 +24,7 @@ const MAX_LINKS: usize = 8;
 
 pub enum Blobs {
     Folder(PathBuf),
-    Archive(File, HashMap<PathBuf, Member>),
+    Archive(File, Members),
 }
 
 pub enum Member {
@@ -79,22 +82,46 @@ fn normal(path: &Path) -> PathBuf {
     })
 }
 
-fn members(mut archive: &File) -> io::Result<HashMap<PathBuf, Member>> {
-    archive.rewind()?;
+/// Keeps a copy of what is read.
+struct Tee<'a, R> {
+    source: R,
+    copy: &'a File,
+    failure: Option<io::Error>,
+}
+
+impl<R: Read> Read for Tee<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.source.read(buffer)?;
+        self.copy.write_all(&buffer[..len]).map(|()| len).map_err(|error| self.failure.insert(error).kind().into())
+    }
+}
+
+type Members = HashMap<PathBuf, Member>;
+
+/// Unless `entries` can seek, it `reads_data` too.
+fn members(entries: tar::Entries<'_, impl Read>, allowance: &Cell<u64>, reads_data: bool) -> io::Result<Members> {
     let mut members = HashMap::new();
-    for entry in tar::Archive::new(archive).entries_with_seek()? {
-        let entry = entry?;
+    for (count, entry) in entries.enumerate() {
+        let mut entry = entry?;
         let (path, start) = (normal(&entry.path()?), entry.raw_file_position());
+        if count >= MAX_MEMBERS || start.saturating_add(entry.size()) > MAX_DATA {
+            return Err(io::Error::other(format!("it has over {MAX_MEMBERS} files, or {} TiB", MAX_DATA >> 40)));
+        }
+        if entry.path_bytes().len().max(entry.link_name_bytes().unwrap_or_default().len()) >= PATH_MAX {
+            return Err(io::Error::other(format!("a path has over {} bytes", PATH_MAX - 1)));
+        }
+        if reads_data && entry.header().entry_type().is_file() {
+            allowance.set(MAX_HEADERS + entry.size());
+            io::copy(&mut entry, &mut io::sink())?;
+        }
+        allowance.set(MAX_HEADERS);
         let member = match (entry.header().entry_type(), entry.link_name()?) {
-            (tar::EntryType::Regular, _) => Member::File(start..start.saturating_add(entry.size())),
+            (tar::EntryType::Regular, _) => Member::File(start..start + entry.size()),
             (tar::EntryType::Symlink, Some(text)) => Member::Link(normal(&path.with_file_name(&*text))),
             (tar::EntryType::Link, Some(target)) => Member::Link(normal(&target)),
             _ => continue,
         };
         members.insert(path, member);
-        if members.len() > MAX_MEMBERS {
-            return Err(io::Error::other(format!("it has more than {MAX_MEMBERS} files")));
-        }
     }
     Ok(members)
 }
@@ -108,13 +135,23 @@ impl Blobs {
         let unreadable = |error| Error(format!("can't read it: {}", reason(&error)));
         let file = File::open(source).map_err(unreadable)?;
         let (mut plain, is_compressed) = decompress(file.try_clone().map_err(unreadable)?).map_err(unreadable)?;
-        let mut archive = file;
-        if is_compressed || !source.is_file() {
+        let (mut archive, allowance) = (file, &Cell::new(MAX_HEADERS));
+        let listed = if is_compressed || !source.is_file() {
+            // It is listed as it is copied, so that no more is unpacked than its headers account for.
             archive = Spool::new(folder)?.file;
-            let copied = io::copy(&mut plain, &mut progress::counter("read").wrap_write(&archive));
-            copied.map_err(|error| Error(format!("can't unpack it beside the output: {}", reason(&error))))?;
-        }
-        match members(&archive) {
+            let source = progress::counter("read").wrap_read(&mut plain);
+            let mut tee = Tee { source, copy: &archive, failure: None };
+            let mut reader = tar::Archive::new(Metered { source: &mut tee, allowance });
+            let listed = reader.entries().and_then(|entries| members(entries, allowance, true));
+            tee.failure.map_or(Ok(()), |error| Err(Spool::failure(error)))?;
+            // A pipe's writer would fail if its padding weren't taken.
+            listed.and_then(|members| io::copy(&mut plain.take(MAX_HEADERS), &mut io::sink()).map(|_| members))
+        } else {
+            archive.rewind().map_err(unreadable)?;
+            let mut reader = tar::Archive::new(Metered { source: &archive, allowance });
+            reader.entries_with_seek().and_then(|entries| members(entries, allowance, false))
+        };
+        match listed {
             Ok(members) => Ok(Self::Archive(archive, members)),
             Err(error) => fail!("it is neither a directory nor a whole tar archive ({})", excerpt(&reason(&error))),
         }

@@ -3,6 +3,7 @@
 use super::Spool;
 use super::blobs::{Blobs, decompress};
 use super::catalogue::Layer;
+use super::meter::{MAX_DATA, MAX_HEADERS, Metered};
 use super::tree::Tree;
 use crate::error::{Error, Result, fail, reason};
 use crate::text::{excerpt, show};
@@ -20,26 +21,6 @@ const WHITEOUT: &[u8] = b".wh.";
 /// After that, for all of a directory.
 const OPAQUE: &[u8] = b".wh..opq";
 const XATTR: &[u8] = b"SCHILY.xattr.";
-/// Before each entry. The archive's reader keeps long names and attributes in memory.
-const MAX_HEADERS: u64 = 4 << 20;
-/// Of all layers' files together.
-const MAX_DATA: u64 = 1 << 40;
-
-/// Gives no more than is allowed.
-struct Metered<'a, R> {
-    source: R,
-    allowance: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Metered<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.source.read(buffer)?;
-        let rest = self.allowance.get().checked_sub(len as u64);
-        self.allowance
-            .set(rest.ok_or_else(|| io::Error::other(format!("a header has over {} MiB", MAX_HEADERS >> 20)))?);
-        Ok(len)
-    }
-}
 
 fn malformed(error: io::Error) -> Error {
     Error(format!("can't unpack it: {}; save the image again", excerpt(&reason(&error))))
@@ -67,6 +48,7 @@ pub fn apply(blobs: &Blobs, layer: &Layer, tree: &mut Tree, spool: &mut Spool) -
     for member in archive.entries().map_err(malformed)? {
         let mut member = member.map_err(malformed)?;
         let path = paths::from_bytes(&member.path_bytes()).to_owned();
+        tree.count_entry(MAX_HEADERS - allowance.get())?;
         allowance.set(MAX_HEADERS.saturating_add(member.size()));
         add(&mut member, &path, tree, spool).map_err(|error| error.at(excerpt(&show(&path))))?;
         allowance.set(MAX_HEADERS);

@@ -3,6 +3,7 @@
 mod blobs;
 mod catalogue;
 mod layer;
+mod meter;
 mod tree;
 
 use super::Defaults;

@@ -11,6 +11,9 @@ use std::path::{Component, Path};
 
 const TOP: usize = 0;
 const MAX_FILES: usize = 1 << 22;
+/// Of all entries together: the bytes of their headers, and of the attributes and links' texts that stay in memory.
+const MAX_ALL_HEADERS: u64 = 8 << 30;
+const MAX_ATTRIBUTES: usize = 64 << 20;
 const MAX_DEPTH: usize = 256;
 const MAX_NAME: usize = 255;
 const MAX_LINKS: usize = 40;
@@ -32,6 +35,15 @@ struct Child {
 pub struct Tree {
     nodes: Vec<Node>,
     layer: u32,
+    spent: Spent,
+}
+
+/// What counts toward the limits, even if a later layer has removed it.
+#[derive(Default)]
+struct Spent {
+    entries: usize,
+    headers: u64,
+    attributes: usize,
 }
 
 impl Node {
@@ -51,13 +63,27 @@ fn implied() -> Entry {
 
 impl Default for Tree {
     fn default() -> Self {
-        Self { nodes: vec![Node { entry: implied(), data: 0, children: BTreeMap::new() }], layer: 0 }
+        Self {
+            nodes: vec![Node { entry: implied(), data: 0, children: BTreeMap::new() }],
+            layer: 0,
+            spent: Spent::default(),
+        }
     }
 }
 
 impl Tree {
     pub fn begin_layer(&mut self) {
         self.layer += 1;
+    }
+
+    /// For each entry of a layer, a hard link or a whiteout too, with the bytes of its headers.
+    pub fn count_entry(&mut self, headers: u64) -> Result<()> {
+        self.spent.entries += 1;
+        self.spent.headers += headers;
+        if self.spent.entries > MAX_FILES || self.spent.headers > MAX_ALL_HEADERS {
+            fail!("the layers hold more than {MAX_FILES} entries, or {} GiB of headers", MAX_ALL_HEADERS >> 30);
+        }
+        Ok(())
     }
 
     /// `path` is made of names that the tree gave.
@@ -132,6 +158,11 @@ impl Tree {
     pub fn put(&mut self, path: &Path, entry: Entry, data: u64) -> Result<()> {
         if entry.link_text.len() >= paths::PATH_MAX {
             fail!("it is a link of more than {} bytes", paths::PATH_MAX - 1);
+        }
+        let sizes = entry.xattrs.iter().map(|pair| size_of_val(pair) + pair.0.len() + pair.1.len());
+        self.spent.attributes += entry.link_text.len() + sizes.sum::<usize>();
+        if self.spent.attributes > MAX_ATTRIBUTES {
+            fail!("the layers hold more than {} MiB of attributes and links", MAX_ATTRIBUTES >> 20);
         }
         let place = self.split(path, true)?;
         let old = place.map_or(Some(TOP), |(directory, name)| self.child(directory, name));

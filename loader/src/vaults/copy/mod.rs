@@ -7,19 +7,20 @@ mod sealed;
 
 pub use plain::Plain;
 
-use crate::error::Result;
-use crate::text::{say, show};
+use crate::error::{Result, fail};
+use crate::text::{excerpt, say, show};
 use indicatif::ProgressBar;
 use pal_abi::{FileKind, Timestamp};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 pub const STRIDE: usize = 256 << 10;
+const MAX_DEPTH: usize = 2048;
 
 #[derive(Clone, Default)]
 pub struct Entry {
     pub kind: FileKind,
-    /// For a file with several names.
+    /// For a file that may have several names.
     pub identity: Option<(u64, u64)>,
     pub permissions: u32,
     pub size: u64,
@@ -60,11 +61,21 @@ pub fn copy(from: &mut impl Source, to: &mut impl Destination, progress: &Progre
             continue;
         }
         let first = entry.identity.map(|identity| &*first_names.entry(identity).or_insert_with(|| path.clone()));
+        let same_as = first.map(PathBuf::as_path).filter(|first| *first != path);
+        if entry.kind == FileKind::Directory && same_as.is_some() {
+            fail!(
+                "/{} is a second name of a directory, so the vault is damaged; restore it from a backup",
+                show(&path)
+            );
+        }
+        if path.iter().count() > MAX_DEPTH {
+            fail!("{} lies more than {MAX_DEPTH} directories deep; move it up", excerpt(&show(&path)));
+        }
         let mut read = |take: Take<'_>| {
             from.read(&path, &mut |offset, bytes| take(offset, bytes).map(|()| progress.inc(bytes.len() as u64)))
         };
         if path != Path::new("") {
-            to.make(&path, &entry, first.map(PathBuf::as_path).filter(|first| *first != path), &mut read)?;
+            to.make(&path, &entry, same_as, &mut read)?;
         }
         if entry.kind == FileKind::Directory {
             let mut names = from.names(&path)?;

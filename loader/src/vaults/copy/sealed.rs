@@ -23,11 +23,12 @@ impl Source for Open<'_> {
         self.at(path, |Open { vault, .. }, number| {
             let inode = vault.inode(number)?;
             let ([accessed, modified, ..], kind) = (inode.times(), inode.kind());
-            let xattrs =
-                vault.xattr_names(number)?.into_iter().map(|name| Ok((name.clone(), vault.xattr(number, &name)?)));
+            // Whoever has the key can store others, such as a file's capabilities.
+            let names = vault.xattr_names(number)?.into_iter().filter(|name| name.starts_with(b"user."));
+            let xattrs = names.map(|name| Ok((name.clone(), vault.xattr(number, &name)?)));
             Ok(Entry {
                 kind,
-                identity: (kind != FileKind::Directory && inode.links > 1).then_some((0, number)),
+                identity: (kind == FileKind::Directory || inode.links > 1).then_some((0, number)),
                 permissions: inode.permissions,
                 size: inode.size,
                 times: [accessed, modified],

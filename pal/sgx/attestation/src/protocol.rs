@@ -7,12 +7,16 @@ use alloc::vec::Vec;
 use pal_abi::launch::Secret;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroize;
 
 /// The protocol's name in ALPN.
 pub const NAME: &[u8] = b"graphene-provision/1";
 
 /// The longest message.
 pub const MAX_MESSAGE: usize = 1 << 20;
+
+/// The most addresses of a key server that an enclave tries.
+pub const MAX_ADDRESSES: usize = 8;
 
 /// The root of a vault.
 pub type Root = [u8; 32];
@@ -44,7 +48,7 @@ pub enum Reply {
     Advanced,
 }
 
-/// What an enclave is given before its program starts.
+/// What an enclave is given before its program starts. It is wiped when it is dropped.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Secrets {
     /// The keys of vaults and images, by their names in the manifest.
@@ -55,6 +59,13 @@ pub struct Secrets {
     pub environment: Vec<Vec<u8>>,
     /// The guest paths of the vaults whose roots the server keeps, and those that it has so far.
     pub roots: Vec<(String, Option<Root>)>,
+}
+
+impl Drop for Secrets {
+    fn drop(&mut self) {
+        let contents = self.files.iter_mut().map(|(_, content)| content);
+        contents.chain(&mut self.environment).for_each(|bytes| bytes.as_mut_slice().zeroize());
+    }
 }
 
 /// A message as it travels: its length in four bytes, and its encoding.

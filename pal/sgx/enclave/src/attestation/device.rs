@@ -1,6 +1,6 @@
 //! [`Device::Attestation`].
 
-use super::evidence::{quote, quoting_target, sealing_key};
+use super::evidence::{Versions, mount_key, quote, quoting_target, sealing_key};
 use crate::buffers::{Sinks, Sources};
 use crate::machine::{identity, sync::Mutex};
 use crate::object::{self, Object};
@@ -8,6 +8,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use pal_abi::*;
 use sgx_types::{SGX_KEYPOLICY_MRENCLAVE, SGX_KEYPOLICY_MRSIGNER};
+use zerocopy::IntoBytes;
 
 struct Stream {
     evidence: Evidence,
@@ -22,9 +23,10 @@ pub fn open(evidence: Evidence) -> Result<Handle> {
             _ => b"dcap"[..].into(),
         }),
         Evidence::OwnTarget => Some(identity::own_target_bytes().into()),
-        Evidence::ProgramKey => Some(sealing_key(SGX_KEYPOLICY_MRENCLAVE, [0; 32]).into()),
-        Evidence::SignerKey => Some(sealing_key(SGX_KEYPOLICY_MRSIGNER, [0; 32]).into()),
-        Evidence::Report | Evidence::Quote => None,
+        Evidence::ProgramKey => Some(sealing_key(SGX_KEYPOLICY_MRENCLAVE, [0; 32], Versions::present())?.into()),
+        Evidence::SignerKey => Some(sealing_key(SGX_KEYPOLICY_MRSIGNER, [0; 32], Versions::present())?.into()),
+        Evidence::Versions => Some(Versions::present().as_bytes().into()),
+        Evidence::Report | Evidence::Quote | Evidence::MountKey => None,
     };
     Ok(object::handle(Arc::new(Stream { evidence, result: Mutex::new(result) })))
 }
@@ -50,7 +52,8 @@ impl Object for Stream {
 
     fn write(&self, _: &Transfer, sources: &mut Sources<'_>) -> Result<usize> {
         let input = sources.take_vec(Evidence::MAX)?;
-        let result = vouch(self.evidence, &input)?;
+        let result =
+            if self.evidence == Evidence::MountKey { mount_key(&input) } else { vouch(self.evidence, &input) }?;
         *self.result.lock() = Some(result.into());
         Ok(input.len())
     }

@@ -17,11 +17,11 @@ use crate::shield;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use pal_abi::launch::{Config, EnclaveProblem, Secret};
+use pal_abi::launch::{Config, EnclaveProblem};
 use pal_abi::{Address, Error};
 use sgx_attestation::certificate::{Credentials, Purpose, pem};
 use sgx_manifest::{ENCLAVE_KEY, Measured, SIGNER_KEY, give_keys, set_variable};
-use sgx_types::{SGX_FLAGS_DEBUG, SGX_KEYPOLICY_MRENCLAVE, SGX_KEYPOLICY_MRSIGNER};
+use sgx_types::SGX_FLAGS_DEBUG;
 
 /// A guest path, and what is to be there.
 type File = (String, Vec<u8>);
@@ -41,15 +41,14 @@ pub fn prepare(measured: &Measured) {
 /// Completes the config, and adds to `files` those that are to be [placed](place). The enclave ends if any is refused.
 pub fn gather(measured: &Measured, mut config: Config, addresses: Vec<Address>, files: &mut Vec<File>) -> Config {
     if let Some(key) = measured.server_key {
-        let secrets = server::fetch(key, addresses, &mut config.vaults);
+        let mut secrets = server::fetch(key, addresses, &mut config.vaults);
         give_keys(&mut config, &secrets.keys);
-        secrets.environment.into_iter().for_each(|variable| set_variable(&mut config, variable));
-        files.extend(secrets.files);
+        secrets.environment.drain(..).for_each(|variable| set_variable(&mut config, variable));
+        files.append(&mut secrets.files);
     }
-    for (name, policy) in [(ENCLAVE_KEY, SGX_KEYPOLICY_MRENCLAVE), (SIGNER_KEY, SGX_KEYPOLICY_MRSIGNER)] {
-        if config.vaults.iter().any(|mount| mount.key_name == name) {
-            give_keys(&mut config, &[(name.into(), mount_key(policy))]);
-        }
+    // These come from the processor, whatever the host or the server has offered.
+    for mount in config.vaults.iter_mut().filter(|mount| [ENCLAVE_KEY, SIGNER_KEY].contains(&mount.key_name.as_str())) {
+        mount.key = None;
     }
     if let Some(tls) = &measured.tls {
         let Credentials { certificate, key } = credentials(Purpose::Service, &tls.names);
@@ -61,16 +60,6 @@ pub fn gather(measured: &Measured, mut config: Config, addresses: Vec<Address>, 
         }
     }
     config
-}
-
-/// The processor's keys have 128 bits. Neither half is one that the program can read.
-fn mount_key(policy: u16) -> Secret {
-    let mut key = Secret([0; 32]);
-    let labels = [b"graphene mount key, first half  ", b"graphene mount key, second half "];
-    for (half, label) in key.0.chunks_mut(16).zip(labels) {
-        half.copy_from_slice(&evidence::sealing_key(policy, *label));
-    }
-    key
 }
 
 fn credentials(purpose: Purpose, names: &[String]) -> Credentials {

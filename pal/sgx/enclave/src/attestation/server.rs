@@ -13,13 +13,12 @@ use alloc::vec::Vec;
 use pal_abi::launch::VaultMount;
 use pal_abi::*;
 use sgx_attestation::certificate::{Credentials, Purpose};
-use sgx_attestation::protocol::{self, Reply, Request, Root, Secrets};
+use sgx_attestation::protocol::{self, MAX_ADDRESSES, Reply, Request, Root, Secrets};
 use sgx_calls::{Open, Watch};
 use sgx_hub::{Breach, Remote};
 
 /// For each address, in nanoseconds.
 const PATIENCE: u64 = 30_000_000_000;
-const MAX_ADDRESSES: usize = 8;
 
 /// Present in the first enclave, if the server keeps any root.
 static SERVER: Mutex<Option<Server>> = Mutex::new(None);
@@ -46,7 +45,7 @@ pub fn fetch(key: [u8; 32], addresses: Vec<Address>, vaults: &mut [VaultMount]) 
             .position(|vault| vault.path == path.as_bytes() && vault.root.is_none() && vault.image.is_none())
         else {
             fail(format!(
-                "the key server keeps a root for {path}, which is no vault, or has a `root` already; correct --root"
+                "the key server keeps a root for {path}, which is no vault, or has a `root` already; correct --root-file"
             ));
         };
         vaults[index].root = *root;
