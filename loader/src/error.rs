@@ -31,5 +31,8 @@ pub(crate) use fail;
 /// The system's words for `error`, without its number.
 pub fn reason(error: &io::Error) -> String {
     let text = error.to_string();
-    text.split(" (os error").next().unwrap_or_default().to_lowercase()
+    let words = text.split(" (os error").next().unwrap_or_default();
+    // A unit keeps its capitals.
+    let lower = |word: &str| if word.contains("iB") { word.into() } else { word.to_lowercase() };
+    words.split(' ').map(lower).collect::<Vec<_>>().join(" ")
 }

@@ -205,7 +205,7 @@ fn the_same_files_make_the_same_image_and_no_key_gets_in() {
         .prints("copy\nin\nsign.pub");
     let before = stored(&scratch);
     for (line, words) in [
-        ("in --sign sign.key -o sign.key", "would overwrite a key"),
+        ("in --sign sign.key -o sign.key", "would overwrite the key"),
         ("in --sign data.key -o app.img", "graphene keygen image"),
         ("missing --sign sign.key -o app.img", "can't read missing"),
         ("in/data/telltale --sign sign.key -o app.img", "tar archive"),

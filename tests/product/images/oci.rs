@@ -90,6 +90,8 @@ fn layers_add_up_in_every_kind_of_source() {
     look(&scratch, "echo $(find * | sort); cat a b c d swap; stat -c ' %h' a b d")
         .prints(&format!("{files}\nnewoldoldzfile 1\n 2\n 2"));
     natively(&scratch, "tar -C oci -cf oci.tar .; tar -C oci -czf docker.tgz manifest.json blobs");
+    natively(&scratch, "tar -C oci -czf padded.tgz -b 2048 .");
+    assert_eq!(pack(&scratch, "padded.tgz"), digest);
     assert_eq!([pack(&scratch, "oci.tar"), pack(&scratch, "docker.tgz")], [&*digest; 2]);
 }
 
