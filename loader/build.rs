@@ -3,6 +3,7 @@
 fn main() {
     // The unwinder, linked in: loading libgcc_s would cost every start.
     println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
-    let image = image_build::cdylib("libos", "graphene_start");
+    let order = std::path::absolute("../libos/hot.ld").expect("there is a working directory");
+    let image = image_build::ordered_cdylib("libos", "graphene_start", &order);
     println!("cargo::rustc-env=GRAPHENE_LIBOS={}", image.display());
 }

@@ -17,7 +17,7 @@ use pal_abi::{PAGE_SIZE, PageChange, Protection, Range};
 use plan::{JUMP_LEN, Plan};
 
 /// A rewrite costs about as much as this many traps.
-const TRAPS_BEFORE_REWRITE: u8 = 10;
+const TRAPS_BEFORE_REWRITE: u8 = 16;
 /// Code that is generated anew could otherwise fill the table of counts.
 const MAX_SITES: usize = 1 << 14;
 const TRAMPOLINE_LEN: usize = 64;

@@ -63,24 +63,22 @@ fn classify(instruction: &Instruction, len: usize) -> Kind {
 /// merged, they are right.
 fn certain_instructions(code: &[u8], base: usize, site: usize) -> Vec<(Range, Kind)> {
     let decoder = InstDecoder::default();
-    let mut known = alloc::vec![None; code.len()];
-    let mut decode = |address: usize| {
-        let offset = address - base;
-        *known.get_mut(offset)?.get_or_insert_with(|| {
-            let instruction = decoder.decode_slice(&code[offset..]).ok()?;
-            let len = instruction.len().to_const() as usize;
-            Some((Range::at(address, len), classify(&instruction, len)))
-        })
+    let decode = |address: usize| {
+        let instruction = decoder.decode_slice(code.get(address - base..)?).ok()?;
+        let len = instruction.len().to_const() as usize;
+        Some((Range::at(address, len), classify(&instruction, len)))
     };
-    let mut decode_from = |start: usize| -> Vec<(Range, Kind)> {
-        core::iter::successors(decode(start), |(range, _)| decode(range.end)).collect()
+    let decode_from = |start: usize| core::iter::successors(decode(start), |(range, _)| decode(range.end));
+    let mut starts = base..base + LONGEST_INSTRUCTION;
+    let plausible = |start| {
+        Some(decode_from(start).collect::<Vec<_>>()).filter(|all| all.contains(&(Range::at(site, 2), Kind::Syscall)))
     };
-    let decodings = (base..base + LONGEST_INSTRUCTION).map(&mut decode_from);
-    let mut plausible = decodings.filter(|decoding| decoding.contains(&(Range::at(site, 2), Kind::Syscall)));
-    let mut certain = plausible.next().unwrap_or_default();
-    for other in plausible {
-        let shared = certain.iter().rev().zip(other.iter().rev()).take_while(|(one, other)| one == other).count();
-        certain.drain(..certain.len() - shared);
+    let mut certain = starts.find_map(plausible).unwrap_or_default();
+    for start in starts {
+        // One that reaches the site merges there at the latest, and goes on alike.
+        let mut others = decode_from(start).map(|(range, _)| range.start).take_while(|address| *address <= site);
+        let merged = others.find_map(|address| certain.binary_search_by_key(&address, |(range, _)| range.start).ok());
+        certain.drain(..merged.unwrap_or(0));
     }
     certain
 }

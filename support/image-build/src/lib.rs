@@ -5,6 +5,7 @@
 
 use goblin::elf::{Elf, program_header, reloc};
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -16,8 +17,32 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// # Panics
 /// If it doesn't build, or needs more of a loader than relative relocations.
 pub fn cdylib(package: &str, entry_symbol: &str) -> PathBuf {
-    let file = format!("lib{}.so", package.replace('-', "_"));
-    link(package, &file, &["--lib", "--crate-type", "cdylib"], &["-Wl,-Bsymbolic", &format!("-Wl,-e,{entry_symbol}")])
+    shared_object(package, entry_symbol, Vec::new())
+}
+
+/// The same, and in a release build the linker script `order` places its functions, by their names in Rust's v0 mangling.
+///
+/// # Panics
+/// As [`cdylib`] does.
+pub fn ordered_cdylib(package: &str, entry_symbol: &str, order: &Path) -> PathBuf {
+    if variable("PROFILE") != "release" {
+        return cdylib(package, entry_symbol);
+    }
+    println!("cargo::rerun-if-changed={}", order.display());
+    // Cargo notices a change of flags, and none in a file that they name.
+    let version =
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(fs::read(order).expect("the script is there"));
+    let flags = [
+        "-Csymbol-mangling-version=v0".into(),
+        format!("-Clink-arg=-T{}", order.display()),
+        format!("--cfg=order_{version:x}"),
+    ];
+    shared_object(package, entry_symbol, flags.into())
+}
+
+fn shared_object(package: &str, entry_symbol: &str, mut flags: Vec<String>) -> PathBuf {
+    flags.extend(["-Clink-arg=-Wl,-Bsymbolic".into(), format!("-Clink-arg=-Wl,-e,{entry_symbol}")]);
+    link(package, &format!("lib{}.so", package.replace('-', "_")), &["--lib", "--crate-type", "cdylib"], &flags)
 }
 
 /// Links the binary that is named after `package` as a static PIE, which must relocate itself. Gives its path.
@@ -25,10 +50,10 @@ pub fn cdylib(package: &str, entry_symbol: &str) -> PathBuf {
 /// # Panics
 /// As [`cdylib`] does.
 pub fn static_pie(package: &str) -> PathBuf {
-    link(package, package, &["--bin", package], &["-static-pie"])
+    link(package, package, &["--bin", package], &["-Clink-arg=-static-pie".into()])
 }
 
-fn link(package: &str, file: &str, selection: &[&str], link_arguments: &[&str]) -> PathBuf {
+fn link(package: &str, file: &str, selection: &[&str], flags: &[String]) -> PathBuf {
     let out_dir = PathBuf::from(variable("OUT_DIR"));
     let image = out_dir.join(file);
     // Clippy's runs of a build script have an `OUT_DIR` of their own, so a real build never sees this file.
@@ -56,7 +81,7 @@ fn link(package: &str, file: &str, selection: &[&str], link_arguments: &[&str]) 
         .arg(&target_dir)
         .args(["--", "--cfg", "freestanding"])
         .args(["-nostdlib", "-Wl,-z,defs", "-Wl,-z,norelro"].map(|argument| format!("-Clink-arg={argument}")))
-        .args(link_arguments.iter().map(|argument| format!("-Clink-arg={argument}")))
+        .args(flags)
         // The caller's flags could bring in AVX, or a coverage runtime that needs a C library.
         .env("CARGO_ENCODED_RUSTFLAGS", "")
         .env("CFLAGS_x86_64_unknown_linux_gnu", "-fno-stack-protector -U_FORTIFY_SOURCE")
