@@ -1,5 +1,6 @@
 //! The keys that `graphene keygen data` and `image` make, and the spelling of keys and roots.
 
+use crate::attestation::server_key::ServerKey;
 use crate::error::{Error, Result, fail, reason};
 use crate::text::show;
 use pal_abi::launch::Secret;
@@ -49,10 +50,49 @@ impl Kind {
         let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_FILE));
         let read = File::open(path).and_then(|file| file.take(MAX_FILE as u64).read_to_end(&mut bytes));
         read.map_err(|error| Error(format!("can't read the key {}: {}", show(path), reason(&error))))?;
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-        match text.strip_prefix(self.label.as_bytes()).and_then(from_hex) {
+        match trimmed(&bytes).strip_prefix(self.label.as_bytes()).and_then(from_hex) {
             Some(key) => Ok(Secret(key)),
             None => fail!("{} isn't {}; make one with `graphene keygen {} -o FILE`", show(path), self.noun, self.word),
+        }
+    }
+}
+
+/// Without what an editor adds.
+fn trimmed(file: &[u8]) -> &[u8] {
+    file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).trim_ascii()
+}
+
+/// The kinds of key that `graphene keygen` makes.
+#[derive(Clone, Copy)]
+pub enum Private {
+    Data,
+    Image,
+    Provision,
+    Sgx,
+}
+
+impl Private {
+    /// No key's file is longer.
+    pub const MAX_LEN: u64 = 4096;
+
+    /// The kind of key that a file with these contents is.
+    pub fn of(file: &[u8]) -> Option<Self> {
+        match trimmed(file) {
+            text if text.starts_with(DATA.label.as_bytes()) => Some(Self::Data),
+            text if text.starts_with(IMAGE.label.as_bytes()) => Some(Self::Image),
+            text if text.starts_with(b"-----BEGIN PRIVATE") && ServerKey::parse(text).is_some() => {
+                Some(Self::Provision)
+            }
+            _ => sgx_signing::Key::parse(file).ok().map(|_| Self::Sgx),
+        }
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Data => DATA.noun,
+            Self::Image => "a private key that signs images",
+            Self::Provision => "a private Ed25519 key, as a key server has",
+            Self::Sgx => "a private key that signs enclaves",
         }
     }
 }

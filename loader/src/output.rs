@@ -1,12 +1,12 @@
 //! Files that a command writes. Each appears whole, or not at all.
 
 use crate::error::{Error, Result, fail, reason};
-use crate::text::show;
+use crate::text::{say, show};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempPath};
 
@@ -62,14 +62,39 @@ impl Output {
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.write_after(|_| (), bytes)
+    }
+
+    /// The same, but a file that is there keeps its owner and mode.
+    pub fn update(&self, bytes: &[u8]) -> Result<()> {
+        self.write_after(|draft| inherit(draft, &self.path), bytes)
+    }
+
+    fn write_after(&self, prepare: impl Fn(&File), bytes: &[u8]) -> Result<()> {
         let write = || {
             let draft = self.draft()?;
+            prepare(draft.as_file());
             draft.as_file().write_all(bytes)?;
             draft.as_file().sync_all()?;
             if self.is_secret { draft.persist_noclobber(&self.path) } else { draft.persist(&self.path) }?;
             flush_folder(self.folder())
         };
         write().map_err(|error| unwritable(&self.path, &error))
+    }
+}
+
+/// Gives `new` the owner, group and mode of the file at `path`, if there is one, whose place it is about to take.
+pub fn inherit(new: &File, path: &Path) {
+    let Ok(old) = path.metadata() else { return };
+    // Only root can give a file away, so each is tried by itself.
+    let outcomes = [
+        fchown(new, None, Some(old.gid())),
+        new.set_permissions(Permissions::from_mode(old.mode() & 0o777)),
+        fchown(new, Some(old.uid()), None),
+    ];
+    if let Some(error) = outcomes.into_iter().find_map(io::Result::err) {
+        let (owner, mode) = (format!("{}:{}", old.uid(), old.gid()), old.mode() & 0o777);
+        say(&format!("warning: {} can't keep its owner {owner} and mode {mode:o}: {}", show(path), reason(&error)));
     }
 }
 

@@ -4,6 +4,7 @@ use crate::{python, shell};
 use harness::{Job, Mode, Scratch, Status};
 use ring::{aead, hkdf};
 use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 const FILE: &str = "vault/graphene.vault";
 const MODES: [Mode; 4] = [Mode::Rewrite, Mode::LinuxBasic, Mode::NoNamespaces, Mode::NoCopies];
@@ -144,7 +145,11 @@ for n in range(10 ** 6): os.write(log, b'%d\\n' % n); os.fsync(log); n == 49 and
 #[test]
 fn tampering_names_the_file() {
     let scratch = new_vault();
-    run(&scratch, "echo fine > small; mkdir in; dd if=/dev/zero of=in/large bs=4M count=1 status=none").prints("");
+    run(
+        &scratch,
+        "echo fine > small; mkdir in; dd if=/dev/zero of=in/large bs=4M count=1 status=none; ln in/large link",
+    )
+    .prints("");
     let mut bytes = stored(&scratch);
     let middle = bytes.len() - (1 << 20);
     bytes[middle] ^= 1;
@@ -152,7 +157,90 @@ fn tampering_names_the_file() {
     let outcome = run(&scratch, "cat small; cat in/large > /dev/null");
     assert!(outcome.stdout == "fine\n" && outcome.stderr.contains("Input/output error"), "{outcome}");
     assert!(outcome.stderr.contains("graphene: /in/large in the vault"), "{outcome}");
-    tool(&scratch, "decrypt --key key vault plain").run().refuses(125, "/in/large in the vault");
+    for line in ["inspect vault --key key", "decrypt --key key vault plain"] {
+        names_as_damaged(&tool(&scratch, line).run(), &["/in/large", "/link"]);
+    }
+    scratch.native("find").args(["plain", "-type", "f"]).run().prints("plain/small");
+    assert_eq!(scratch.read("plain/small"), "fine\n");
+}
+
+#[track_caller]
+fn names_as_damaged(outcome: &harness::Outcome, paths: &[&str]) {
+    outcome.ends(Status::Exited(125));
+    assert!(paths.iter().all(|path| outcome.stderr.contains(&format!("graphene: {path} "))), "{outcome}");
+    assert!(outcome.stderr.contains(&format!("the {} named above", paths.len())), "{outcome}");
+}
+
+#[test]
+fn nothing_is_decrypted_into_the_vaults_folder() {
+    let scratch = new_vault();
+    run(&scratch, "echo text > file").prints("");
+    std::os::unix::fs::symlink("vault", scratch.path("link")).unwrap();
+    for folders in ["vault vault/out", "vault link/out", "link vault/out/"] {
+        tool(&scratch, &format!("decrypt --key key {folders}")).run().refuses(125, "lies in the vault");
+    }
+    assert!(!scratch.path("vault/out").exists());
+}
+
+#[test]
+fn a_read_only_mount_makes_its_pin_and_check_says_what_a_pin_does() {
+    let scratch = new_vault();
+    let check = || tool(&scratch, "check app.toml").run().success().to_owned();
+    run(&scratch, "echo old > file").prints("");
+    let old = stored(&scratch);
+    let mut writer = in_mode(&scratch, Mode::Rewrite).args(shell("echo new > file; echo up; read")).start();
+    writer.expect("up");
+    let unfinished = stored(&scratch);
+    writer.send("\n").finish().ends(Status::Exited(0));
+    let new = stored(&scratch);
+
+    mount(&scratch, "root_file = 'root'");
+    scratch.write(FILE, unfinished);
+    run(&scratch, "true").refuses(125, "has no root to put in");
+    assert!(check().contains("not pinned until a run has made"));
+    scratch.write(FILE, new);
+    run(&scratch, "cat file").prints("new");
+    assert!(check().contains("`main`, pinned\n"));
+    scratch.write(FILE, old);
+    run(&scratch, "true").refuses(125, "rolled back");
+
+    fs::remove_file(scratch.path(FILE)).unwrap();
+    scratch.write("in/file", "");
+    let root = tool(&scratch, "encrypt --key key in vault").run().success().to_owned();
+    mount(&scratch, &format!("access = 'rw', root = '{root}'"));
+    assert!(check().contains("refused once two runs have changed it"));
+    (0..2).for_each(|_| run(&scratch, "echo more >> file").prints(""));
+    run(&scratch, "true").refuses(125, "rolled back");
+}
+
+/// Gives the new root, and expects the advice about pins.
+fn rekey_without_pin(scratch: &Scratch, new_key: &str) -> String {
+    let outcome = tool(scratch, &format!("rekey --key key --new-key {new_key} vault")).run();
+    assert!(outcome.status == Status::Exited(0) && outcome.stderr.contains("if it is pinned"), "{outcome}");
+    outcome.stdout.trim().into()
+}
+
+#[test]
+fn rekey_keeps_owners_and_modes_and_an_old_pin_names_the_new_root() {
+    let scratch = new_vault();
+    mount(&scratch, "access = 'rw', root_file = 'root'");
+    run(&scratch, "echo text > file").prints("");
+    let root = rekey_without_pin(&scratch, "key");
+    run(&scratch, "true").refuses(125, &format!("as after `graphene rekey`, pin {root}"));
+    scratch.write("root", root);
+    run(&scratch, "cat file").prints("text");
+
+    let files = [FILE, "root"].map(|name| scratch.path(name));
+    for file in &files {
+        fs::set_permissions(file, fs::Permissions::from_mode(0o640)).unwrap();
+        if harness::is_root() {
+            std::os::unix::fs::chown(file, Some(1234), Some(5678)).unwrap();
+        }
+    }
+    let owners = || files.each_ref().map(|file| file.metadata().map(|it| (it.uid(), it.gid(), it.mode())).unwrap());
+    let before = owners();
+    tool(&scratch, "rekey --key key --new-key key --root-file root vault").run().success();
+    assert_eq!(owners(), before);
 }
 
 #[test]
@@ -277,8 +365,9 @@ fn a_vault_that_its_keys_holder_has_malformed_is_refused() {
         put(1, 1, name, &file).refuses(125, "is damaged");
     }
     assert!(!scratch.path("beside").exists());
-    put(2, 2, &[0; 8], &[[0; 8].as_slice(), &[255; 40]].concat()).refuses(125, "/file in the vault");
+    names_as_damaged(&put(2, 2, &[0; 8], &[[0; 8].as_slice(), &[255; 40]].concat()), &["/file"]);
     put(1, 1, b"cycle", &top).refuses(125, "second name of a directory");
+    names_as_damaged(&tool(&scratch, "inspect vault --key key").run(), &["/cycle"]);
     tool(&scratch, "rekey --key key --new-key key vault").run().refuses(125, "second name of a directory");
 }
 
@@ -309,7 +398,7 @@ fn a_tree_comes_out_as_it_went_in_under_any_key() {
     run(&scratch, "tail -qn1 again; tail -c4 sparse").prints("99999\nend");
     tool(&scratch, "encrypt --key key in vault").run().refuses(125, "has a vault already");
     tool(&scratch, "keygen data -o new").run().prints("");
-    assert_ne!(tool(&scratch, "rekey --key key --new-key new vault").run().success(), root);
+    assert_ne!(rekey_without_pin(&scratch, "new"), root);
     tool(&scratch, "decrypt --key key vault out").run().refuses(125, "isn't the key");
     tool(&scratch, "decrypt --key new vault out").run().prints("");
     let list = |folder| {

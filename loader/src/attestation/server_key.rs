@@ -37,7 +37,7 @@ impl ServerKey {
         Ok(key)
     }
 
-    fn parse(text: &[u8]) -> Option<Self> {
+    pub fn parse(text: &[u8]) -> Option<Self> {
         let private = any_eddsa_type(&Zeroizing::new(PrivatePkcs8KeyDer::from_pem_slice(text).ok()?)).ok()?;
         let public = bare(&private.public_key()?)?;
         Some(Self { private, public })

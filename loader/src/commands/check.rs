@@ -8,6 +8,7 @@ use crate::manifest::{Manifest, Sgx};
 use crate::paths;
 use crate::policy::{Node, Policy, Request, is_hidden};
 use crate::text::{quote, show};
+use crate::vaults::Pin;
 use linux_sandbox::{ANY_PORT, Hosts, Rule, Rules};
 use pal_abi::Protocol;
 use pal_abi::launch::MountKind;
@@ -164,6 +165,17 @@ fn describe_image(file: &Node) -> Option<String> {
     Some(format!("the sealed image {}, {words}", show(&source.path)))
 }
 
+fn describe_pin(pin: Option<&Pin>, is_writable: bool) -> String {
+    match pin {
+        None => "not pinned against rollback".into(),
+        Some(Pin::File(file)) if !file.exists() => format!("not pinned until a run has made {}", show(file)),
+        Some(Pin::Root(_)) if is_writable => "pinned (warning: `root` doesn't move, so the vault is refused once two \
+            runs have changed it; use `root_file`, or for an enclave `graphene provision --root-file`)"
+            .into(),
+        Some(_) => "pinned".into(),
+    }
+}
+
 fn describe(path: &Path, node: &Node) -> String {
     match &node.kind {
         MountKind::Host { writable, cached } => {
@@ -173,8 +185,7 @@ fn describe(path: &Path, node: &Node) -> String {
                 words.extend(source.unprivileged.then(|| "without root's privileges".into()));
             }
             words.extend(node.vault.iter().map(|vault| {
-                let pin = if vault.pin.is_some() { "pinned" } else { "not pinned against rollback" };
-                format!("encrypted with the key `{}`, {pin}", vault.key_name)
+                format!("encrypted with the key `{}`, {}", vault.key_name, describe_pin(vault.pin.as_ref(), *writable))
             }));
             words.extend(cached.then(|| "cached".into()));
             words.extend(node.signing.is_untrusted.then(|| "untrusted".into()));

@@ -51,6 +51,11 @@ fn files(matches: &ArgMatches, name: &str) -> Result<Vec<PathBuf>> {
 }
 
 pub fn read(matches: &ArgMatches) -> Result<Expectation> {
+    read_with(matches, &enclaves(matches)?)
+}
+
+/// The same, given the [`enclaves`].
+pub fn read_with(matches: &ArgMatches, enclaves: &[Signed]) -> Result<Expectation> {
     let (mrsigner, product_id) = (matches.get_one("mrsigner").copied(), matches.get_one("product-id").copied());
     let hashes = matches.get_many("mrenclave").into_iter().flatten();
     let mut identities: Vec<_> = hashes.map(|&hash| Identity { mrenclave: Some(hash), mrsigner }).collect();
@@ -60,9 +65,7 @@ pub fn read(matches: &ArgMatches) -> Result<Expectation> {
         }
         identities.push(Identity { mrenclave: None, mrsigner });
     }
-    for path in files(matches, "enclave")? {
-        identities.extend(identities_of(&path)?);
-    }
+    identities.extend(enclaves.iter().flat_map(identities_of));
     Ok(Expectation {
         identities,
         product_id,
@@ -75,13 +78,22 @@ pub fn read(matches: &ArgMatches) -> Result<Expectation> {
     })
 }
 
-/// With EDMM and without.
-fn identities_of(path: &Path) -> Result<[Identity; 2]> {
+/// The manifests of `--enclave`.
+pub fn enclaves(matches: &ArgMatches) -> Result<Vec<Signed>> {
+    files(matches, "enclave")?.iter().map(|path| open(path)).collect()
+}
+
+fn open(path: &Path) -> Result<Signed> {
     if path.exists() && !Signed::is_at(path) {
         fail!("--enclave: {} isn't a signed manifest; name what `graphene sign` wrote", show(path));
     }
     let signed = Signed::open(path)?;
     signed.verify()?;
+    Ok(signed)
+}
+
+/// With EDMM and without.
+fn identities_of(signed: &Signed) -> [Identity; 2] {
     let sigstructs = signed.contents.sigstructs.each_ref();
-    Ok(sigstructs.map(|sigstruct| Identity { mrenclave: Some(sigstruct.mrenclave()), mrsigner: sigstruct.mrsigner() }))
+    sigstructs.map(|sigstruct| Identity { mrenclave: Some(sigstruct.mrenclave()), mrsigner: sigstruct.mrsigner() })
 }

@@ -10,6 +10,8 @@ use crate::{key, paths, vaults};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use sgx_attestation::protocol::{MAX_MESSAGE, Secrets};
+use sgx_signing::Signed;
+use sgx_signing::policy::{Mount, Role};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::net::TcpListener;
@@ -70,7 +72,10 @@ pub fn run(matches: &ArgMatches) -> Result<()> {
     }
 
     let key = ServerKey::load(&file(matches, "server-key")?.expect("it is required"))?;
-    let server = Server::new(&key, expected::read(matches)?, secrets, roots)?;
+    let enclaves = expected::enclaves(matches)?;
+    secrets.keys.iter().try_for_each(|(name, _)| check_key_name(name, &enclaves))?;
+    roots.keys().try_for_each(|path| check_vault_path(path, &enclaves))?;
+    let server = Server::new(&key, expected::read_with(matches, &enclaves)?, secrets, roots)?;
     let address = matches.get_one::<String>("listen").expect("it is required");
     let unusable = |error| Error(format!("can't listen at {}: {}", excerpt(&show(address)), reason(&error)));
     let listener = TcpListener::bind(address).map_err(unusable)?;
@@ -80,6 +85,31 @@ pub fn run(matches: &ArgMatches) -> Result<()> {
         // A log that can't be written mustn't keep enclaves from starting.
         let _ = super::print(&format!("{} {}\n", humantime::format_rfc3339_seconds(SystemTime::now()), show(line)));
     });
+    Ok(())
+}
+
+/// An enclave passes over a key that it has no use for, so it is enough that one has.
+fn check_key_name(name: &str, enclaves: &[Signed]) -> Result<()> {
+    let has_it = |mount: &Mount| matches!(&mount.role, Role::Encrypted { key, .. } | Role::Image { key, .. } if key == name && !key.is_empty());
+    if !enclaves.is_empty() && !enclaves.iter().flat_map(|signed| &signed.policy.mounts).any(has_it) {
+        fail!(
+            "--key: no mount of --enclave has `key = \"{}\"`; use a name that `graphene inspect` lists",
+            excerpt(&show(name))
+        );
+    }
+    Ok(())
+}
+
+/// An enclave ends when it is given a root for anything but a vault, so each must have this one.
+fn check_vault_path(path: &str, enclaves: &[Signed]) -> Result<()> {
+    let is_it = |mount: &Mount| mount.path == path && matches!(mount.role, Role::Encrypted { .. });
+    if let Some(signed) = enclaves.iter().find(|signed| !signed.policy.mounts.iter().any(is_it)) {
+        fail!(
+            "--root-file: {} has no vault at {}; use a path that `graphene inspect` lists",
+            show(signed.path()),
+            excerpt(&show(path))
+        );
+    }
     Ok(())
 }
 

@@ -87,7 +87,7 @@ pub(super) fn launch(mut options: Options, policy: &Policy, start: Start, caller
     if resumed.is_some() && policy.has_vault() {
         fail!("a checkpoint can't be restored with an encrypted mount or an image; leave that out of the manifest");
     }
-    let (mut vaults, vault_mounts) = Vaults::prepare(policy, &options.keys, enclave.is_some())?;
+    let (mut vaults, vault_mounts) = Vaults::prepare(policy, &options.keys, enclave.as_deref())?;
     let config = Config { vaults: vault_mounts, ..config };
     let mut offer = options.checkpoint.map(|path| Offer::new(&path, &mut options.name)).transpose()?;
     let server = |name: &Name| Arc::new(Server::new(name, policy, &devices, enclave.is_some()));

@@ -4,8 +4,9 @@ use crate::error::{Error, Result, fail, reason};
 use crate::key::to_hex;
 use crate::output::{Output, folder_of};
 use crate::progress;
-use crate::text::show;
+use crate::text::{say, show};
 use crate::vaults::copy::{Plain, copy};
+use crate::vaults::damage::{salvage, survey};
 use crate::vaults::folder::Folder;
 use crate::vaults::write_root;
 use clap::{Arg, ArgMatches, Command, value_parser};
@@ -58,11 +59,17 @@ fn unusable(path: &Path) -> impl Fn(std::io::Error) -> Error {
     move |error| Error(format!("can't use {}: {}", show(path), reason(&error)))
 }
 
+/// Whether `path`, which needn't exist yet, is `folder` or is beneath it.
+fn lies_in(path: &Path, folder: &Path) -> Result<bool> {
+    let folder = folder.canonicalize().map_err(unusable(folder))?;
+    Ok(path.canonicalize().or_else(|_| folder_of(path)).map_err(unusable(path))?.starts_with(folder))
+}
+
 pub fn encrypt(matches: &ArgMatches) -> Result<()> {
     let (key, plain, place) = (path(matches, "key")?, path(matches, "PLAIN_DIR")?, path(matches, "VAULT_DIR")?);
     let source = plain.canonicalize().and_then(|source| source.read_dir().map(|_| source)).map_err(unusable(&plain))?;
     crate::key::load(&key)?;
-    if place.canonicalize().or_else(|_| folder_of(&place)).map_err(unusable(&place))?.starts_with(&source) {
+    if lies_in(&place, &source)? {
         fail!("{} lies in {}, so the vault would hold itself; put it elsewhere", show(&place), show(&plain));
     }
     let is_new = match std::fs::create_dir(&place) {
@@ -83,13 +90,20 @@ pub fn decrypt(matches: &ArgMatches) -> Result<()> {
     if plain.read_dir().map_or_else(|_| plain.symlink_metadata().is_ok(), |mut entries| entries.next().is_some()) {
         fail!("{} exists, and nothing is overwritten; name an empty or new folder", show(&plain));
     }
-    Folder::lock(&place, false)?.read(&key, |vault| {
+    let folder = Folder::lock(&place, false)?;
+    if lies_in(&plain, &place)? {
+        fail!("{} lies in the vault {}, whose host would see the files; put it elsewhere", show(&plain), show(&place));
+    }
+    folder.read(&key, |vault| {
         super::file(matches, "root-file")?.iter().try_for_each(|file| vault.check_pin(file))?;
         // Nobody else can look into it before it is whole.
         let made = rustix::fs::mkdir(&plain, rustix::fs::Mode::RWXU);
         made.or_else(|error| if plain.is_dir() { Ok(()) } else { Err(unusable(&plain)(error.into())) })?;
-        let copied = copy(vault, &mut Plain(&plain), &progress::counter("decrypted"));
-        copied.map_err(|error| Error(format!("{}; {} has only a part of the files", error.0, show(&plain))))
+        match salvage(vault, &mut Plain(&plain), &progress::counter("decrypted")) {
+            Ok(0) => Ok(()),
+            Ok(damaged) => fail!("{} has all but the {damaged} named above", show(&plain)),
+            Err(Error(why)) => fail!("{why}; {} has only a part of the files", show(&plain)),
+        }
     })
 }
 
@@ -103,6 +117,11 @@ pub fn rekey(matches: &ArgMatches) -> Result<()> {
     })?;
     let pinned = pin.iter().try_for_each(|file| write_root(file, &root));
     pinned.map_err(|error| Error(format!("{}; the vault has its new key, so pin {}", error.0, to_hex(&root))))?;
+    if pin.is_none() {
+        say(
+            "the vault has a new root; if it is pinned, put this one in its `root`, `root_file` or the key server's --root-file",
+        );
+    }
     super::print(&format!("{}\n", to_hex(&root)))
 }
 
@@ -111,11 +130,19 @@ pub fn describe(place: &Path, key: Option<&Path>) -> Result<super::inspect::Desc
     let Some(key) = key else {
         fail!("{} is a vault, which shows nothing without its key; add --key FILE", show(place))
     };
-    let root = Folder::lock(place, false)?.read(key, |open| Ok(open.vault.root()))?.map(|root| to_hex(&root));
+    let root = Folder::lock(place, false)?.read(key, |open| match survey(open, &progress::counter("verified")) {
+        0 => Ok(open.vault.root().map(|root| to_hex(&root))),
+        damaged => {
+            fail!("the vault {} has lost the {damaged} named above; `graphene decrypt` saves the rest", show(place))
+        }
+    })?;
     let state =
         root.clone().unwrap_or("none: its last run was cut short; the next one that can write gives it a root".into());
     Ok(super::inspect::Description {
-        lines: vec![format!("{} is a vault of format {}.\n", show(place), vault::VERSION), format!("Root  {state}")],
+        lines: vec![
+            format!("{} is a vault of format {}, and its files are intact.\n", show(place), vault::VERSION),
+            format!("Root  {state}"),
+        ],
         json: serde_json::json!({ "kind": "vault", "format": vault::VERSION, "root": root }),
     })
 }

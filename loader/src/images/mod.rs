@@ -74,7 +74,7 @@ pub fn explain(news: &VaultNews, file: &Path, key: &str) -> String {
     let (image, fix) = (format!("the image {}", show(file)), "get a new copy of the image");
     match news {
         VaultNews::NoKey => {
-            format!("{image} needs {key}, which nothing has given; add --key, at the launch or to the key server")
+            format!("{image} needs {key}, {}", crate::vaults::NOT_GIVEN)
         }
         VaultNews::WrongKey => format!("{key} isn't the key of {image}; give the one that it was packed with"),
         VaultNews::NewerFormat(version) => format!(

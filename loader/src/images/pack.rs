@@ -3,16 +3,18 @@
 use super::oci::Flattened;
 use super::{Defaults, signer};
 use crate::error::{Error, Result, fail, reason};
-use crate::key;
+use crate::key::{self, Private};
 use crate::output::{Draft, Output};
 use crate::progress;
 use crate::text::{say, show};
-use crate::vaults::copy::{Entry, Plain, Source, Take, copy};
+use crate::vaults::copy::{Entry, Plain, Sieve, Source, Take, copy};
 use crate::vaults::folder::{Blame, FileDisk, Open};
+use pal_abi::FileKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use vault::Vault;
 use vault::image::Header;
+use zeroize::Zeroizing;
 
 pub struct Order {
     /// A directory, an OCI layout, or an archive of an OCI or Docker image.
@@ -61,6 +63,23 @@ impl Source for Folder<'_> {
     fn read(&mut self, path: &Path, take: Take<'_>) -> Result<()> {
         self.files.read(path, take)
     }
+}
+
+/// An image is shipped, so none of Graphene's private keys may get into it.
+fn is_no_key(source: &mut impl Source, path: &Path) -> Result<bool> {
+    let entry = source.entry(path)?;
+    if entry.kind != FileKind::Regular || entry.size > Private::MAX_LEN {
+        return Ok(true);
+    }
+    let mut file = Zeroizing::new(Vec::with_capacity(entry.size as usize));
+    source.read(path, &mut |_, bytes| {
+        let room = Private::MAX_LEN as usize - file.len();
+        file.extend(bytes.iter().take(room));
+        Ok(())
+    })?;
+    let Some(key) = Private::of(&file) else { return Ok(true) };
+    say(&format!("warning: /{} is {}, and is left out", show(path), key.noun()));
+    Ok(false)
 }
 
 impl Order {
@@ -115,12 +134,12 @@ impl Order {
         match &mut oci {
             Some(oci) => {
                 defaults.cwd.iter().try_for_each(|cwd| oci.ensure_directory(cwd.as_ref()))?;
-                copy(oci, &mut image, &progress::counter("packed"))?;
+                copy(&mut Sieve { source: oci, keeps: is_no_key }, &mut image, &progress::counter("packed"))?;
             }
             None => {
                 let outputs = old.into_iter().chain([own]).collect();
                 let mut folder = Folder { files: Plain(&self.source.join(".")), keys: self.keys(), outputs };
-                copy(&mut folder, &mut image, &progress::counter("packed"))?;
+                copy(&mut Sieve { source: &mut folder, keeps: is_no_key }, &mut image, &progress::counter("packed"))?;
             }
         }
         let hashed = progress::counter("hashed");

@@ -3,9 +3,10 @@
 use super::explain;
 use crate::error::{Error, Result, fail, reason};
 use crate::key;
+use crate::output::inherit;
 use crate::text::show;
 use pal_abi::Timestamp;
-use pal_abi::launch::VaultNews;
+use pal_abi::launch::{Secret, VaultNews};
 use rustix::fs::FlockOperation::{NonBlockingLockExclusive, NonBlockingLockShared};
 use rustix::io::Errno;
 use std::cell::RefCell;
@@ -161,12 +162,22 @@ impl Folder {
 
     /// Lends the vault for reading.
     pub fn read<T>(&self, key: &Path, body: impl FnOnce(&mut Open<'_>) -> Result<T>) -> Result<T> {
+        self.read_with(&key::load(key)?, key, body)
+    }
+
+    /// The same, with a key that has been loaded from the file `key`.
+    pub fn read_with<T>(
+        &self,
+        secret: &Secret,
+        key: &Path,
+        body: impl FnOnce(&mut Open<'_>) -> Result<T>,
+    ) -> Result<T> {
         if !self.has_vault() {
             fail!("there is no vault in {}; correct the path", show(&self.path));
         }
         let disk = FileDisk::of(File::open(self.path.join(FILE_NAME)).map_err(|error| unusable(&self.path, &error))?);
         let blame = Blame { place: &self.path, key, disk: &disk, explain };
-        body(&mut Open { vault: Vault::open(&disk, &key::load(key)?.0.into()).map_err(blame.about(None))?, blame })
+        body(&mut Open { vault: Vault::open(&disk, &secret.0.into()).map_err(blame.about(None))?, blame })
     }
 
     /// Has `fill` fill a new vault, which takes the place of any other once it is whole and durable. Gives its root.
@@ -180,7 +191,9 @@ impl Folder {
             let vault = Vault::create(&disk, &secret.0.into(), STANDARD_JOURNAL).map_err(blame.about(None))?;
             let mut open = Open { vault, blame };
             let root = fill(&mut open).and_then(|()| open.vault.close().map_err(blame.about(None)))?;
-            let placed = disk.file.sync_all().and_then(|()| std::fs::rename(&draft, self.path.join(FILE_NAME)));
+            let place = self.path.join(FILE_NAME);
+            inherit(&disk.file, &place);
+            let placed = disk.file.sync_all().and_then(|()| std::fs::rename(&draft, &place));
             placed.and_then(|()| self.handle.sync_all()).map(|()| root).map_err(|error| unusable(&self.path, &error))
         };
         make().inspect_err(|_| _ = std::fs::remove_file(&draft))

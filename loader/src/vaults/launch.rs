@@ -2,12 +2,13 @@
 
 use super::folder::Folder;
 use super::{Pin, explain};
+use crate::enclave::launch::Launch;
 use crate::error::{Error, Result, fail, reason};
 use crate::output::Output;
 use crate::policy::Policy;
 use crate::text::{excerpt, say, show};
 use crate::{key, paths};
-use pal_abi::launch::{MountKind, Report, VaultMount, VaultNews};
+use pal_abi::launch::{MountKind, Report, Secret, VaultMount, VaultNews};
 use std::ffi::OsStr;
 use std::io::{ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -43,6 +44,8 @@ pub struct Vaults {
     mounted: Vec<Mounted>,
     messages: usize,
     has_failed: bool,
+    /// Whether the launch may be given keys, as that of an enclave without `debug` may not.
+    takes_keys: bool,
 }
 
 /// A file that doesn't exist yet pins nothing.
@@ -61,20 +64,36 @@ pub fn read_root(file: &Path) -> Result<Option<[u8; 32]>> {
 }
 
 pub fn write_root(file: &Output, root: &[u8; 32]) -> Result<()> {
-    file.write(format!("{}\n", key::to_hex(root)).as_bytes())
+    file.update(format!("{}\n", key::to_hex(root)).as_bytes())
+}
+
+/// Makes the `root_file` of a read-only mount. The sandbox has no part in that, so it can't move the pin.
+fn pin_present_state(folder: &Folder, secret: &Secret, key: &Path, file: &Path) -> Result<[u8; 32]> {
+    let Some(root) = folder.read_with(secret, key, |open| Ok(open.vault.root()))? else {
+        fail!(
+            "the vault has no root to put in {}, since its last run was cut short; run once with `access = \"rw\"`",
+            show(file)
+        );
+    };
+    write_root(&Output::replacing(file)?, &root).map(|()| root)
 }
 
 impl Vaults {
     /// Also gives what the libOS is told. `keys` are those of `--key`, which an enclave can do without.
-    pub fn prepare(policy: &Policy, keys: &[(String, PathBuf)], is_enclave: bool) -> Result<(Self, Vec<VaultMount>)> {
-        let (mut vaults, mut mounts) = (Self::default(), Vec::new());
+    pub fn prepare(
+        policy: &Policy,
+        keys: &[(String, PathBuf)],
+        enclave: Option<&Launch>,
+    ) -> Result<(Self, Vec<VaultMount>)> {
+        let mut vaults = Self { takes_keys: enclave.is_none_or(Launch::is_debug), ..Self::default() };
+        let (is_enclave, mut mounts) = (enclave.is_some(), Vec::new());
         keys.iter().filter(|_| is_enclave).try_for_each(|(name, _)| super::refuse_derived(name))?;
         for (path, node) in policy.tree.iter() {
             let (Some(rule), Some(source)) = (&node.vault, &node.source) else { continue };
             let (name, is_writable) = (&rule.key_name, matches!(node.kind, MountKind::Host { writable: true, .. }));
             let key = match keys.iter().rfind(|(given, _)| given == name) {
                 _ if name.is_empty() => None,
-                Some((_, file)) => Some(key::load(file)?),
+                Some((_, file)) => Some((key::load(file)?, file)),
                 None if is_enclave => None,
                 None => fail!(
                     "{}: the encrypted mount {} needs its key; give it with --key {name}=FILE",
@@ -84,11 +103,17 @@ impl Vaults {
             };
             let folder = rule.image.is_none().then(|| Folder::lock(&source.path, is_writable)).transpose()?;
             let (root, root_file) = match &rule.pin {
-                Some(Pin::File(file)) => (read_root(file)?, is_writable.then(|| Output::replacing(file)).transpose()?),
+                Some(Pin::File(file)) if is_writable => (read_root(file)?, Some(Output::replacing(file)?)),
+                Some(Pin::File(file)) => match (read_root(file)?, folder.as_ref().zip(key.as_ref())) {
+                    (None, Some((folder, (secret, key)))) => {
+                        (Some(pin_present_state(folder, secret, key, file)?), None)
+                    }
+                    (root, _) => (root, None),
+                },
                 Some(Pin::Root(root)) => (Some(*root), None),
                 None => (None, None),
             };
-            mounts.push(rule.mount(path, key, root));
+            mounts.push(rule.mount(path, key.map(|(secret, _)| secret), root));
             vaults.mounted.push(Mounted {
                 place: source.path.clone(),
                 folder,
@@ -121,7 +146,10 @@ impl Vaults {
             }
             _ => Err(Error(explain(news, &vault.place, &format!("the key `{}`", vault.key_name)))),
         };
-        if let Err(Error(message)) = outcome {
+        if let Err(Error(mut message)) = outcome {
+            if self.takes_keys && matches!(news, VaultNews::NoKey) {
+                message += ", or add --key at the launch";
+            }
             // The program has had an error for a damaged file, and may get on without it.
             self.has_failed |= !matches!(news, VaultNews::Damaged(Some(_)));
             self.messages += 1;

@@ -1,6 +1,7 @@
 //! Encrypted mounts, from outside the sandbox: keys, pinned roots and messages at a launch, and the commands' own access.
 
 pub mod copy;
+pub mod damage;
 pub mod folder;
 mod launch;
 
@@ -55,13 +56,16 @@ pub enum Pin {
     File(PathBuf),
 }
 
+/// Only an enclave gets as far as missing a key.
+pub const NOT_GIVEN: &str = "which nothing has given; serve it with `graphene provision --key`";
+
 /// The cause and the fix, for the vault in `folder`. `key` says which key was tried.
 fn explain(news: &VaultNews, folder: &Path, key: &str) -> String {
     let vault = format!("the vault {}", show(folder));
     match news {
         VaultNews::Root(root) => format!("{vault} has the root {}", key::to_hex(root)),
         VaultNews::NoKey => {
-            format!("{vault} needs {key}, which nothing has given; add --key, at the launch or to the key server")
+            format!("{vault} needs {key}, {NOT_GIVEN}")
         }
         VaultNews::WrongKey => format!("{key} isn't the key of {vault}; give the one that it was made with"),
         VaultNews::Missing => format!(
@@ -72,7 +76,7 @@ fn explain(news: &VaultNews, folder: &Path, key: &str) -> String {
             format!("{vault} has format {version}, and this Graphene reads up to {}; use a newer one", vault::VERSION)
         }
         VaultNews::OtherRoot(root) => format!(
-            "{vault} isn't in the state that is pinned, so it may have been rolled back; restore the newest copy, or to accept this one, {}",
+            "{vault} isn't in the state that is pinned, so it may have been rolled back; restore the newest copy, or to accept this one, as after `graphene rekey`, {}",
             root.map_or("remove the pin".into(), |root| format!("pin {}", key::to_hex(&root)))
         ),
         VaultNews::Damaged(None) => format!("{vault} is damaged, or has been tampered with; restore it from a backup"),

@@ -187,6 +187,28 @@ fn tampering_names_the_file() {
 }
 
 #[test]
+fn no_private_key_of_any_kind_gets_in() {
+    let (scratch, kinds) = (project(), ["data", "image", "provision", "sgx"]);
+    fs::create_dir(scratch.path("in/keys")).unwrap();
+    for kind in kinds {
+        let public = tool(&scratch, &format!("keygen {kind} -o in/keys/{kind}")).run().success().to_owned();
+        let facts = tool(&scratch, &format!("inspect --json in/keys/{kind}")).run().success().to_owned();
+        let words = tool(&scratch, &format!("inspect in/keys/{kind}")).run().success().to_owned();
+        assert!(facts.contains(&format!("{kind} key")) && facts.contains(&public) && words.ends_with(&public));
+    }
+    scratch.write("in/keys/meant", format!("The program's own\n{}", scratch.read("in/keys/provision")));
+    let script = r#"tar -C in -cf layer.tar .; sum=$(sha256sum < layer.tar | cut -c-64)
+        echo '{"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": ["sha256:'$sum'"]}}' > config.json
+        echo '[{"Config": "config.json", "Layers": ["layer.tar"]}]' > manifest.json; tar -cf saved.tar *.json layer.tar"#;
+    natively(&scratch, script);
+    for source in ["in", "saved.tar"] {
+        let outcome = tool(&scratch, &format!("pack {source} --sign sign.key -o app.img")).run();
+        assert!(kinds.iter().all(|kind| outcome.stderr.contains(&format!("warning: /keys/{kind} is a"))), "{outcome}");
+        launch(&scratch, &format!("{RUN} ls /keys")).run().prints("meant");
+    }
+}
+
+#[test]
 fn the_same_files_make_the_same_image_and_no_key_gets_in() {
     let scratch = project();
     let (digest, first) = (pack(&scratch, "in"), stored(&scratch));

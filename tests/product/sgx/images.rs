@@ -20,9 +20,21 @@ fn enclaves_run_from_an_image_and_share_its_layer() {
     let script = "cd /data; (echo more >> small); busybox mkfifo fifo; /bin/cat small > fifo & /bin/cat fifo";
     sign_for(&scratch, script, ", key = 'main'");
     quietly(&simulate(&scratch).args(["--key", "main=data.key"])).prints("hello\nmore");
-    quietly(&simulate(&scratch)).refuses(125, "needs the key `main`");
+    quietly(&simulate(&scratch)).refuses(125, "or add --key at the launch");
     tool(&scratch, "keygen data -o wrong.key").run().prints("");
     quietly(&simulate(&scratch).args(["--key", "main=wrong.key"])).refuses(125, "isn't the key of the image");
+}
+
+#[test]
+fn an_image_and_a_vault_fit_in_the_documented_size() {
+    let scratch = project();
+    pack(&scratch, "in");
+    std::fs::create_dir(scratch.path("vault")).unwrap();
+    let vault = " }, { path = '/vault', host = 'vault', type = 'encrypted', access = 'rw', key = 'mrsigner'";
+    sign_for(&scratch, "/bin/cat /data/small > /vault/copy; cat /vault/copy", vault);
+    scratch.write("app.toml", scratch.read("app.toml").replace("256M", "128M"));
+    sign(&scratch, "app.toml");
+    quietly(&simulate(&scratch)).prints("hello");
 }
 
 #[test]

@@ -74,12 +74,18 @@ fn another_enclave_gets_nothing_and_another_server_is_not_believed() {
     launch().refuses(125, "can't be reached");
     tool(scratch, "keygen provision -o other.key").run().success();
     crate::sgx::attestation::copy_real_quote(scratch);
+    // Without the manifest, the server can't tell that a name or a path is wrong.
+    let signer = super::inspect(scratch, "app.signed")["mrsigner"].as_str().unwrap().to_owned();
+    let blind = USUAL.replace("--enclave app.signed", &format!("--mrsigner {signer} --product-id 0"));
     for (flags, cause) in [
         (USUAL.replace("server.key", "other.key"), "doesn't have the key that `server_key` names"),
         (USUAL.replace("--allow-simulated", "--collateral collateral"), "refused: the quote is simulated"),
-        (USUAL.replace("main=", "other="), "needs the key `main`"),
+        (
+            blind.replace("main=", "other="),
+            "`main`, which nothing has given; serve it with `graphene provision --key`\n",
+        ),
         (format!("{USUAL} --file data.key:/data/key"), "would lie in no tmpfs"),
-        (format!("{USUAL} --root-file root:/data"), "which is no vault"),
+        (format!("{blind} --root-file root:/data"), "which is no vault"),
     ] {
         let _server = owner.serve(&flags);
         launch().refuses(125, cause);
@@ -135,6 +141,8 @@ fn a_server_that_could_do_no_good_does_not_start() {
         (USUAL.replace("--allow-simulated", ""), "add --collateral"),
         (USUAL.replace("server.key", "data.key"), "graphene keygen provision"),
         (USUAL.replace("main=", "mrenclave="), "derives the key"),
+        (USUAL.replace("main=", "mian="), "no mount of --enclave has `key = \"mian\"`"),
+        (format!("{USUAL} --root-file root:/data"), "has no vault at /data"),
         (format!("{USUAL} --env ABSENT"), "isn't set here"),
         (format!("{USUAL} --file large"), "needs HOST:GUEST"),
         (format!("{USUAL} --file large:/tmp/a --file large:/tmp/b"), "too large"),

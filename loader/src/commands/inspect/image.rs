@@ -1,8 +1,8 @@
-//! A sealed image, and the key that signs one.
+//! A sealed image.
 
 use super::Description;
 use crate::error::Result;
-use crate::images::{Image, signer};
+use crate::images::Image;
 use crate::key::{self, to_hex};
 use crate::progress;
 use crate::text::{quote, show};
@@ -40,12 +40,4 @@ pub fn describe(path: &Path, key: Option<&Path>) -> Result<Description> {
         "cwd": defaults.cwd,
     });
     Ok(Description { lines, json })
-}
-
-pub fn describe_key(path: &Path) -> Result<Description> {
-    let signer = to_hex(&signer::public_key(path)?);
-    Ok(Description {
-        lines: vec![format!("{} is a private key that signs images.\n", show(path)), format!("Signer       {signer}")],
-        json: json!({ "kind": "image key", "signer": signer }),
-    })
 }

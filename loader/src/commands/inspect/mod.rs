@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod image;
+mod key;
 pub mod quote;
 mod signed;
 
@@ -44,7 +45,9 @@ const KINDS: &[Kind] = &[
         describe: |path, key| checkpoint::describe(path, key.map(DataKey::load).transpose()?.as_ref()),
     },
     Kind { magic: vault::image::MAGIC, name: "an image", describe: image::describe },
-    Kind { magic: crate::key::IMAGE.label.as_bytes(), name: "its key", describe: |path, _| image::describe_key(path) },
+    Kind { magic: crate::key::IMAGE.label.as_bytes(), name: "a key", describe: |path, _| key::describe(path) },
+    Kind { magic: crate::key::DATA.label.as_bytes(), name: "a key", describe: |path, _| key::describe(path) },
+    Kind { magic: b"-----BEGIN PRIVATE", name: "a key", describe: |path, _| key::describe(path) },
     Kind { magic: b"\x03\0\x02\0", name: "a quote", describe: |path, _| quote::describe_file(path) },
     Kind { magic: b"-----BEGIN CERT", name: "an attested certificate", describe: |path, _| quote::describe_file(path) },
 ];
@@ -52,7 +55,7 @@ const KINDS: &[Kind] = &[
 pub fn grammar() -> Command {
     Command::new("inspect")
         .after_help("Examples:\n  graphene inspect app.signed\n  graphene inspect web.ckpt --json")
-        .about("Verify and describe a signed manifest, a checkpoint, an image, a vault or a quote")
+        .about("Verify and describe a signed manifest, a checkpoint, an image, a vault, a key or a quote")
         .args([
             Arg::new("FILE").required(true).value_parser(value_parser!(OsString)).help("The file"),
             super::file_option("key", "The key of a vault, or of an encrypted checkpoint or image"),
@@ -76,7 +79,8 @@ pub fn print(path: &Path, key: Option<&Path>, as_json: bool) -> Result<()> {
     let mut start = Vec::new();
     File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).map_err(unreadable)?;
     let Some(kind) = KINDS.iter().find(|kind| start.starts_with(kind.magic)) else {
-        let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
+        let mut names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
+        names.dedup();
         fail!("{} isn't {}; for a manifest in TOML, use `graphene check`", show(path), names.join(" or "));
     };
     (kind.describe)(path, key)?.print(as_json)

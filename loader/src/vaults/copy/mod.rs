@@ -4,10 +4,12 @@
 
 mod plain;
 mod sealed;
+mod sieve;
 
 pub use plain::Plain;
+pub use sieve::Sieve;
 
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, fail};
 use crate::text::{excerpt, say, show};
 use indicatif::ProgressBar;
 use pal_abi::{FileKind, Timestamp};
@@ -63,10 +65,7 @@ pub fn copy(from: &mut impl Source, to: &mut impl Destination, progress: &Progre
         let first = entry.identity.map(|identity| &*first_names.entry(identity).or_insert_with(|| path.clone()));
         let same_as = first.map(PathBuf::as_path).filter(|first| *first != path);
         if entry.kind == FileKind::Directory && same_as.is_some() {
-            fail!(
-                "/{} is a second name of a directory, so the vault is damaged; restore it from a backup",
-                show(&path)
-            );
+            return Err(second_name(&path));
         }
         if path.iter().count() > MAX_DEPTH {
             fail!("{} lies more than {MAX_DEPTH} directories deep; move it up", excerpt(&show(&path)));
@@ -88,6 +87,11 @@ pub fn copy(from: &mut impl Source, to: &mut impl Destination, progress: &Progre
     }
     // Last, since filling a directory takes the right to, and moves its times.
     directories.iter().rev().try_for_each(|(path, entry)| to.set_attributes(path, entry))
+}
+
+pub fn second_name(directory: &Path) -> Error {
+    let path = show(directory);
+    Error(format!("/{path} is a second name of a directory, so the vault is damaged; restore it from a backup"))
 }
 
 /// Shows `take` all but the whole blocks of zeros.

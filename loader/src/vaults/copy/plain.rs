@@ -93,8 +93,10 @@ impl Destination for Plain<'_> {
         })?;
         let Some(file) = file else { return Ok(()) };
         let mut write = |offset, bytes: &[u8]| self.at("write", path, |_| file.write_all_at(bytes, offset));
-        read(&mut |offset, bytes| without_holes(offset, bytes, &mut write))?;
-        self.at("write", path, |_| file.set_len(entry.size))
+        let filled = read(&mut |offset, bytes| without_holes(offset, bytes, &mut write));
+        let whole = filled.and_then(|()| self.at("write", path, |_| file.set_len(entry.size)));
+        // A part of a file could pass for all of it.
+        whole.inspect_err(|_| _ = fs::remove_file(self.0.join(path)))
     }
 
     fn set_attributes(&mut self, path: &Path, entry: &Entry) -> Result<()> {
