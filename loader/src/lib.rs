@@ -21,6 +21,7 @@ mod manifest;
 mod oci;
 mod output;
 mod paths;
+mod places;
 mod policy;
 mod progress;
 mod report;

@@ -2,6 +2,8 @@
 
 use crate::error::{Result, fail};
 use crate::text::{excerpt, show};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -39,6 +41,29 @@ pub fn guest(written: &OsStr) -> Result<PathBuf> {
         fail!("the guest path `{}` has `..` in it; write the path that it leads to", show(path));
     }
     Ok(path.components().collect())
+}
+
+/// `path` with no `.`, `..` or spare slash. It is read as text, and `..` leads no higher than its start.
+pub fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, component| {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => _ = tidy.pop(),
+            other => tidy.push(other),
+        }
+        tidy
+    })
+}
+
+/// Each directory above any of `paths`, and how many of its entries lead to them. The deepest come first, and of those the fullest.
+pub fn directories_above<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Vec<(PathBuf, usize)> {
+    let mut entries = BTreeMap::<&Path, BTreeSet<&Path>>::new();
+    for (entry, directory) in paths.flat_map(|path| path.ancestors().zip(path.ancestors().skip(1))) {
+        entries.entry(directory).or_default().insert(entry);
+    }
+    let mut all: Vec<_> = entries.into_iter().map(|(path, entries)| (path.to_owned(), entries.len())).collect();
+    all.sort_by_cached_key(|(path, count)| Reverse((path.components().count(), *count)));
+    all
 }
 
 pub fn to_bytes(path: impl AsRef<OsStr>) -> Vec<u8> {

@@ -24,6 +24,13 @@ pub fn excerpt(text: &str) -> String {
     }
 }
 
+/// The first few of what may be very many paths.
+pub fn some_of(paths: &[impl AsRef<OsStr>]) -> String {
+    const MOST: usize = 4;
+    let names = paths.iter().take(MOST).map(show).collect::<Vec<_>>().join(", ");
+    if paths.len() > MOST { format!("{names} and {} more", paths.len() - MOST) } else { names }
+}
+
 /// One word that a shell reads back as `word`.
 pub fn quote(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref();

@@ -53,3 +53,13 @@ fn a_program_that_never_starts_ends_gdb() {
     assert!(outcome.status == harness::Status::Exited(127) && outcome.stderr.contains("not found"), "{outcome}");
     launch(&scratch, "--gdb /bin/true").env("PATH", "/nowhere").run().refuses(125, "can't run gdb");
 }
+
+#[test]
+fn a_mistaken_file_of_commands_is_named() {
+    let scratch = Scratch::default();
+    scratch.write("commands", "run\n");
+    launch(&scratch, "--gdb=absent /bin/true").run().refuses(125, "can't read the commands in absent");
+    let outcome = launch(&scratch, "--gdb commands /bin/true").run();
+    assert!(outcome.stderr.contains("use --gdb=commands"), "{outcome}");
+    debug(&scratch, Mode::Rewrite, "/bin/true", "show auto-load python-scripts\n", &["scripts is off"]);
+}

@@ -70,6 +70,7 @@ fn a_bad_template_is_named_and_nothing_is_written() {
         ("libos.entrypoint = 1", "must be a string"),
         ("libos.entrypoint = 'a'\nloader.uid = -1", "nothing was written"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{{ 'x' * 9999 }}{% endfor %}{% endfor %}", "too large"),
+        (&format!("{{% set s = 'x' %}}{}", "{% set s = s ~ s %}".repeat(31)), "more than 256 MiB of memory"),
     ] {
         import(&scratch, template).run().refuses(125, words);
     }
@@ -87,4 +88,51 @@ fn a_rendered_manifests_long_list_of_files_is_folded() {
         (0..5000).map(|number| format!("[[sgx.trusted_files]]\r\nuri = 'file:lib2/{number}'\r\n")).collect();
     import(&scratch, &format!("\u{feff}[libos]\r\nentrypoint = '/usr/bin/cat'\r\n{files}")).run().success();
     launch(&scratch, "--manifest app.toml cat lib2/7").run().prints("word");
+}
+
+#[test]
+fn folding_stops_short_of_home_and_says_what_it_widens() {
+    let scratch = Scratch::default();
+    let names = (0..70).flat_map(|number| [format!("{number}"), format!("project/lib/{number}")]);
+    let paths = names
+        .inspect(|name| scratch.write(&format!("../home/{name}"), ""))
+        .map(|name| scratch.root().join("home").join(name));
+    let files: String = paths.map(|path| format!("{{ uri = 'file:{}', sha256 = '00' }},", path.display())).collect();
+    let template = format!("libos.entrypoint = '/usr/bin/true'\nfs.root.uri = 'file:/'\nsgx.trusted_files = [{files}]");
+    let outcome = import(&scratch, &template).run();
+    for words in ["sha256 of 140", "with their unlisted files", "piece by piece"] {
+        assert!(outcome.success().contains(words), "{outcome}");
+    }
+    scratch.write("../home/project/unlisted", "");
+    launch(&scratch, "--manifest app.toml ls").arg(scratch.root().join("home/project")).run().prints("lib");
+}
+
+#[test]
+fn only_files_beside_the_template_are_read_and_they_are_listed() {
+    let scratch = Scratch::default();
+    for name in ["outside", "app/.ssh/key", "app/parts/variables"] {
+        scratch.write(name, "WORD=hidden");
+    }
+    std::os::unix::fs::symlink("../outside", scratch.path("app/link")).unwrap();
+    scratch.native("mkfifo").arg("app/fifo").run().success();
+    for (name, words) in [
+        (scratch.path("outside").to_str().unwrap(), "outside the manifest's folder"),
+        ("../outside", "outside the manifest's folder"),
+        ("link", "outside the manifest's folder"),
+        (".ssh/key", "folder of keys"),
+        ("fifo", "isn't a regular file"),
+    ] {
+        import(&scratch, &format!("{{% include '{name}' %}}")).run().refuses(125, words);
+        let outcome = import(&scratch, &format!("libos.entrypoint = 'a'\nloader.env_src_file = 'file:{name}'")).run();
+        assert!(outcome.stdout.contains(words) && !scratch.read("app.toml").contains("hidden"), "{outcome}");
+    }
+    scratch.write("app/entry", "libos.entrypoint = '{{ env.ONE }}{{ env.get('TWO') }}'");
+    let template = "{% include 'entry' %}\nloader.env_src_file = 'file:parts/variables'";
+    let outcome = import(&scratch, template).env("ONE", "a").env("TWO", "b").run();
+    for name in ["read: $ONE, $TWO, /", "app/entry", "app/parts/variables"] {
+        assert!(
+            outcome.stdout.contains(name) && scratch.read("app.toml").contains(name.trim_end_matches(" /")),
+            "{outcome}"
+        );
+    }
 }

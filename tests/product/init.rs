@@ -139,3 +139,72 @@ fn a_server_is_interrupted_and_no_older_manifest_is_lost() {
     assert_eq!(scratch.read("app.toml.~1~"), "# mine");
     scratch.tool().args(["init", "-o", "absent/app.toml", "true"]).run().refuses(125, "its folder doesn't exist");
 }
+
+#[test]
+fn a_link_that_the_run_made_is_never_mounted() {
+    let scratch = Scratch::default();
+    scratch.write("../private/secret", "");
+    let outcome = init(&scratch, "").args(["sh", "-c", "ln -s \"$0\" ~/.cache-link"]).arg(scratch.root()).run();
+    assert!(!written(&scratch, &outcome).contains("host =") && outcome.stderr.contains("made the link"), "{outcome}");
+    again(&scratch).run().success();
+    again(&scratch).args(shell("cat ~/.cache-link/private/secret")).run().ends(Status::Exited(1));
+}
+
+#[test]
+fn no_host_path_is_a_link_or_can_be_made_one() {
+    let scratch = Scratch::default();
+    scratch.write("../real/text", "word");
+    scratch.write("../data/inner/text", "");
+    for (target, link) in [("../real", "folder"), ("../data/inner", "current"), ("/etc", "system")] {
+        symlink(target, scratch.path(link)).unwrap();
+    }
+    let outcome = init(&scratch, "").args(shell("cat folder/text current/text system/passwd; touch ../data/new")).run();
+    let manifest = written(&scratch, &outcome);
+    let hosts = manifest.split("host = \"").skip(1).filter_map(|rest| rest.split('"').next());
+    let mut hosts: Vec<_> = hosts.map(|host| host.trim_start_matches(scratch.root().to_str().unwrap())).collect();
+    hosts.sort();
+    assert_eq!(hosts, ["/data", "/etc/passwd", "/real/text", "/real/text"], "{manifest}");
+    assert!(outcome.stderr.contains("current is left out"), "{outcome}");
+    again(&scratch).args(["cat", "folder/text"]).run().prints("word");
+}
+
+#[test]
+fn no_directory_with_keys_above_or_beneath_is_mounted_whole() {
+    let scratch = Scratch::default();
+    for folder in ["../home/.gnupg/private", "../backup"] {
+        (0..6).for_each(|number| scratch.write(&format!("{folder}/{number}"), ""));
+    }
+    scratch.write("../backup/old/me/.ssh/key", "");
+    let outcome = init(&scratch, "").args(shell("cat ~/.gnupg/private/{0..4} ../backup/{0..4}")).run();
+    assert!(written(&scratch, &outcome).contains("WARNING: it is given"), "{outcome}");
+    again(&scratch).run().success();
+    for script in ["cat ~/.gnupg/private/5", "cat ../backup/old/me/.ssh/key"] {
+        again(&scratch).args(shell(script)).run().ends(Status::Exited(1));
+    }
+}
+
+#[test]
+fn a_lone_file_with_a_journal_or_a_draft_gets_a_warning() {
+    let scratch = Scratch::default();
+    for (script, is_unsafe) in [
+        ("echo > ~/new; mkdir ~/folder", false),
+        ("echo > ~/w.db; echo > ~/w.db-wal; rm ~/w.db-wal", true),
+        ("echo > ~/draft; mv ~/draft ~/saved", true),
+        ("echo > ~/draft; mv ~/draft ~/saved", true),
+    ] {
+        let outcome = init(&scratch, "").args(shell(script)).run();
+        assert_eq!(written(&scratch, &outcome).contains("# WARNING: "), is_unsafe, "{outcome}");
+        assert_eq!(outcome.stderr.contains("WARNING: ") && outcome.stderr.contains("folder of its own"), is_unsafe);
+    }
+}
+
+#[test]
+fn only_a_manifest_is_replaced() {
+    let scratch = Scratch::default();
+    scratch.write("job.sh", "touch ran");
+    scratch.write("old.manifest", "libos.entrypoint = '/bin/true'");
+    for line in ["init -o job.sh sh job.sh", "import old.manifest -o job.sh"] {
+        scratch.tool().args(line.split(' ')).run().refuses(125, "isn't a valid manifest");
+    }
+    assert!(scratch.read("job.sh") == "touch ran" && !scratch.path("ran").exists());
+}

@@ -101,3 +101,18 @@ fn the_debian_package_is_whole_and_runs() {
     assert!(scratch.read("root/usr/share/doc/graphene/copyright").contains("== ring "));
     scratch.native(scratch.path("root/usr/bin/graphene-run")).args(["sh", "-c", "echo $$"]).run().prints("2");
 }
+
+#[test]
+fn completions_and_man_pages_are_fit_for_use() {
+    let scratch = Scratch::default();
+    scratch.write("script", scratch.tool().args(["completions", "bash", "graphene-run"]).run().success());
+    for (flag, offered) in [("--host", "sgx sgx-sim"), ("--listen", "s"), ("--manifest", "script")] {
+        let script = "compopt() { :; }; . ./script; COMP_WORDS=(graphene-run $0 s) COMP_CWORD=2
+            $(complete -p graphene-run | grep -o ' _[^ ]*') graphene-run s $0; echo ${COMPREPLY[*]}";
+        scratch.native("bash").args(["-c", script, flag]).run().prints(offered);
+    }
+    scratch.tool().args(["manual", "-o", "man"]).run().success();
+    let page = scratch.read("man/graphene-run.1");
+    let (text, examples) = page.split_once(".SH EXAMPLES\n.nf\n").unwrap();
+    assert!(!text.contains("EXTRA") && text.contains("The exit status") && examples.contains("script.py"), "{page}");
+}

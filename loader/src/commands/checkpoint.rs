@@ -2,14 +2,14 @@
 
 use super::options::{self, Host, Options};
 use super::run::{self, Start};
-use super::{file, file_option, named};
+use super::{file, file_option, flag, named};
 use crate::caller::Caller;
 use crate::checkpoint::{self, Checkpoint, DataKey, Destination, Warrant, cpu};
 use crate::control::Name;
 use crate::error::{Error, Result, fail};
 use crate::manifest::Manifest;
 use crate::text::show;
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgMatches, Command, value_parser};
 use linux_sandbox::{Plan, Setting};
 use std::ffi::OsString;
 use std::path::Path;
@@ -18,7 +18,6 @@ use std::path::Path;
 const SETTLED: [&str; 4] = ["env", "libc", "relocate", "checkpoint"];
 
 pub fn grammar() -> [Command; 2] {
-    let flag = |name: &'static str, help: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
     let checkpoint = Command::new("checkpoint")
         .after_help(
             "Examples:\n  graphene checkpoint web -o web.ckpt\n  graphene checkpoint web -o web.ckpt --leave-running",

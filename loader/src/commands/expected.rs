@@ -17,7 +17,6 @@ pub fn grammar() -> impl Iterator<Item = Arg> {
         option(name, "HEX", help)
             .value_parser(|word: &str| key::from_hex(word.as_bytes()).ok_or("it takes 64 hex digits"))
     };
-    let switch = |name: &'static str, help| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
     [
         file_option("enclave", "Expect the enclave of this signed manifest; may be repeated")
             .action(ArgAction::Append)
@@ -32,8 +31,8 @@ pub fn grammar() -> impl Iterator<Item = Arg> {
         option("allow-status", "STATUS", "Accept a platform in this state; may be repeated")
             .value_parser(STATUSES)
             .action(ArgAction::Append),
-        switch("allow-debug", "Accept a debug enclave, which keeps no secret from its host"),
-        switch("allow-simulated", "Accept a quote of sgx-sim, which anyone can forge"),
+        super::flag("allow-debug", "Accept a debug enclave, which keeps no secret from its host"),
+        super::flag("allow-simulated", "Accept a quote of sgx-sim, which anyone can forge"),
     ]
     .into_iter()
     .map(|flag| flag.help_heading("What is accepted"))

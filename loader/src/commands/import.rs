@@ -3,7 +3,8 @@
 use super::options::values;
 use super::{file, file_option};
 use crate::error::{Result, fail};
-use crate::output::Output;
+use crate::import::{Conversion, convert};
+use crate::manifest::draft;
 use crate::text::{quote, show};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use std::ffi::OsString;
@@ -27,20 +28,21 @@ pub fn grammar() -> Command {
 
 pub fn run(matches: &ArgMatches) -> Result<()> {
     let [input, name] = [file(matches, "FILE")?, file(matches, "output")?].map(|path| path.expect("it is required"));
-    let output = Output::replacing(&name)?;
-    if input.canonicalize().is_ok_and(|input| input == output.path()) {
+    if input.canonicalize().is_ok_and(|input| name.canonicalize().is_ok_and(|name| name == input)) {
         fail!("{} is the file to convert; give the result another name", show(&name));
     }
+    let output = draft::destination(&name)?;
     let variable = |word: &OsString| match word.to_str().map(|text| text.split_once('=').unwrap_or((text, "true"))) {
         Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
         _ => fail!("-D {}: write -DNAME=VALUE, in UTF-8", quote(word)),
     };
     let variables = values(matches, "define").map(variable).collect::<Result<_>>()?;
-    let (draft, notes) = crate::import::convert(&input, &variables, output.folder())?;
+    let Conversion { draft, notes, sources } = convert(&input, &variables, output.folder())?;
     draft.save(&output)?;
     let notes: String = notes.iter().map(|note| format!("  {}\n", show(note))).collect();
+    let sources = sources.map(|line| line + "\n").unwrap_or_default();
     super::print(&format!(
-        "Wrote {}. Not carried over:\n{notes}See what it allows with: graphene check {}\n",
+        "Wrote {}. Not carried over:\n{notes}{sources}See what it allows with: graphene check {}\n",
         show(&name),
         quote(&name)
     ))

@@ -4,8 +4,7 @@ use super::options::{values, variable};
 use crate::caller::Caller;
 use crate::error::{Error, Result, fail};
 use crate::init::{Survey, open_policy};
-use crate::manifest::App;
-use crate::output::Output;
+use crate::manifest::{App, draft};
 use crate::paths;
 use crate::report::Reports;
 use crate::text::{quote, say, show};
@@ -67,7 +66,7 @@ fn app(matches: &ArgMatches, caller: &Caller) -> Result<App> {
 pub fn run(matches: &ArgMatches) -> Result<u8> {
     let caller = Caller::capture_in_rust_main();
     let file = super::file(matches, "output")?.expect("it is required");
-    let output = Output::replacing(&file)?;
+    let output = draft::destination(&file)?;
     let sockets = values(matches, "socket").map(|word| paths::host(word)).collect::<Result<Vec<_>>>()?;
     let app = app(matches, &caller)?;
     let policy = open_policy(app.clone(), &sockets, &caller)?;

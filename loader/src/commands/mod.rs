@@ -26,7 +26,7 @@ mod verify;
 use crate::error::{Error, OWN_ERROR, Result, reason};
 use crate::text::say;
 use clap::error::{ContextKind, ContextValue};
-use clap::{Arg, ArgMatches, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -53,6 +53,10 @@ fn parse(command: clap::Command, words: &[OsString], later: &[&str]) -> Result<O
     let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with("tip: to pass")).collect();
     let message = lines.join(" ").replace(" tip: ", "; ");
     Err(Error(format!("{}; see `{name} --help`", message.trim_start_matches("error: "))))
+}
+
+fn flag(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
 }
 
 fn file_option(name: &'static str, help: &'static str) -> Arg {

@@ -3,7 +3,7 @@
 use crate::control::{Description, Name, Request, Sandbox};
 use crate::error::{Result, fail};
 use crate::text::{excerpt, show};
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgMatches, Command, value_parser};
 use std::ffi::OsString;
 
 /// Linux's signals, from number 1.
@@ -20,7 +20,7 @@ pub fn sandbox(matches: &ArgMatches) -> Result<Sandbox> {
 }
 
 pub fn grammar() -> [Command; 2] {
-    let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print a JSON array");
+    let json = super::flag("json", "Print a JSON array");
     let signal = Arg::new("signal").short('s').long("signal").value_name("SIGNAL");
     [
         Command::new("ps")

@@ -52,6 +52,9 @@ pub enum Host {
     SgxSimulator,
 }
 
+const HOSTS: [(&str, Host); 4] =
+    [("linux", Host::Linux), ("linux-basic", Host::Basic), ("sgx", Host::Sgx), ("sgx-sim", Host::SgxSimulator)];
+
 #[derive(Debug)]
 pub struct Options {
     /// The names of the flags that were given, and `command` if a program was.
@@ -99,6 +102,8 @@ pub fn arguments() -> Vec<Arg> {
             .value_parser(Libc::NAMES)
             .overrides_with("libc"),
         option("host", "HOST", "linux (default), linux-basic (no optional capability), sgx or sgx-sim")
+            .value_parser(HOSTS.map(|(name, _)| name))
+            .hide_possible_values(true)
             .overrides_with("host"),
         repeated("relocate", "HOST:GUEST", "Say where this host has a mount of a signed manifest"),
         option("entry", "WAY", "How system calls enter the library OS")
@@ -144,8 +149,12 @@ impl Options {
         let mut command: Vec<_> = values(&matches, "command").cloned().collect();
         let mut manifest = matches.get_one::<OsString>("manifest").cloned();
         let before = &words[words.len() - command.len() - 1];
-        let may_be_log = (before == "--trace" || before == "--stats") && command.len() > 1;
-        let doubt = may_be_log.then(|| format!("to write to that file, use {}={}", show(before), quote(&command[0])));
+        let purpose = match before.to_str().filter(|_| command.len() > 1) {
+            Some("--trace" | "--stats") => Some("write to that file"),
+            Some("--gdb") => Some("run that file of gdb's commands"),
+            _ => None,
+        };
+        let doubt = purpose.map(|purpose| format!("to {purpose}, use {}={}", show(before), quote(&command[0])));
         if before != "--"
             && let Some(file) = take_manifest(&mut command)?
             && manifest.replace(file).is_some()
@@ -164,6 +173,7 @@ impl Options {
     pub fn of(matches: &ArgMatches) -> Result<Self> {
         let path = |name| super::file(matches, name).map_err(|error| error.at(format!("--{name}")));
         let is_given = |name: &&str| matches.value_source(name) == Some(ValueSource::CommandLine);
+        let host = matches.get_one::<String>("host").and_then(|word| HOSTS.into_iter().find(|(name, _)| name == word));
         Ok(Self {
             given: matches.ids().map(|id| id.as_str()).filter(is_given).map(str::to_owned).collect(),
             manifest: path("manifest")?,
@@ -177,7 +187,7 @@ impl Options {
             limits: values(matches, "limit").map(show).collect(),
             trace: destination(matches, "trace")?,
             stats: destination(matches, "stats")?,
-            host: values(matches, "host").next().map_or(Ok(Host::Linux), |name| host(name))?,
+            host: host.map_or(Host::Linux, |(_, host)| host),
             rewrite: matches.get_one::<String>("entry").is_some_and(|way| way == "rewrite"),
             libc: matches.get_one::<String>("libc").map(|name| Libc::named(name)),
             checkpoint: path("checkpoint")?,
@@ -270,16 +280,6 @@ fn destination(matches: &ArgMatches, name: &str) -> Result<Option<Destination>> 
         Some(file) => Some(Destination::File(paths::host(file).map_err(|error| error.at(format!("--{name}")))?)),
         None => matches.contains_id(name).then_some(Destination::StandardError),
     })
-}
-
-fn host(host: &OsStr) -> Result<Host> {
-    match host.to_str() {
-        Some("linux") => Ok(Host::Linux),
-        Some("linux-basic") => Ok(Host::Basic),
-        Some("sgx") => Ok(Host::Sgx),
-        Some("sgx-sim") => Ok(Host::SgxSimulator),
-        _ => fail!("--host can't be `{}`; use linux, linux-basic, sgx or sgx-sim", show(host)),
-    }
 }
 
 #[cfg(test)]

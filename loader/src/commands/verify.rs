@@ -7,7 +7,7 @@ use crate::output::Output;
 use crate::paths;
 use crate::policy::network::split_address;
 use crate::text::{excerpt, show};
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgMatches, Command, value_parser};
 use sgx_attestation::certificate::{Purpose, pem};
 use sgx_signing::hex;
 use std::ffi::OsString;
@@ -38,7 +38,7 @@ pub fn grammar() -> Command {
                 .value_parser(data)
                 .help("Expect the quote to vouch for these bytes, and zeros after them"),
             file_option("output", "Save the certificate if it passes, for any TLS client to trust").short('o'),
-            Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON"),
+            super::flag("json", "Print JSON"),
         ])
         .args(expected::grammar())
 }

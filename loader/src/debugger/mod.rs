@@ -2,7 +2,9 @@
 //!
 //! So gdb is the sandbox's ancestor, as a host with Yama demands, and the sandbox needs no hole for it.
 
-use crate::error::{Error, Result, reason};
+use crate::error::{Error, Result, fail, reason};
+use crate::text::show;
+use rustix::fs::{Access, access};
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -27,8 +29,13 @@ pub fn start(words: &[OsString], commands: Option<&Path>) -> Result<()> {
     let mut gdb = Command::new("gdb");
     gdb.env(COMMAND, [&launcher].into_iter().chain(&words[1..]).map(hex).collect::<String>());
     gdb.env(SCRIPT, include_str!("guest.py"));
+    // The guest's files may carry scripts for gdb, which isn't confined.
+    gdb.args(["-iex", "set auto-load off"]);
     gdb.args(["-quiet", "-ex", &format!("python import os; exec(os.environ.pop('{SCRIPT}'))")]);
     if let Some(file) = commands {
+        if let Err(error) = if file.is_dir() { Err(rustix::io::Errno::ISDIR) } else { access(file, Access::READ_OK) } {
+            fail!("--gdb: can't read the commands in {}: {}", show(file), reason(&error.into()));
+        }
         gdb.args(["-batch", "-x"]).arg(file);
     }
     Err(failed(gdb.exec()))

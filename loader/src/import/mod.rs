@@ -1,5 +1,7 @@
 //! `graphene import`: from a Gramine manifest to one of ours. docs/gramine.md has the rules.
 
+mod budget;
+mod inputs;
 mod keys;
 mod mounts;
 mod template;
@@ -9,8 +11,11 @@ use crate::error::{Result, fail};
 use crate::manifest::draft::{self, Draft};
 use crate::manifest::source::Source;
 use crate::output::folder_of;
+use crate::paths::tidy;
+use crate::places::Places;
 use crate::policy::limits::{size, spell_size};
 use crate::text::show;
+use inputs::Inputs;
 use keys::Keys;
 use sgx_layout::{MAX_SIZE, MAX_THREADS, MIN_SIZE};
 use std::collections::BTreeMap;
@@ -18,27 +23,35 @@ use std::path::{Path, PathBuf};
 
 const NETWORK: &str = "Gramine allows every address, and this manifest none; add `listen` and `connect` rules to [net]";
 
+/// Linux's limit on a program's arguments and variables.
+const MAX_STRINGS_KIB: usize = 6 << 10;
+
+pub struct Conversion {
+    pub draft: Draft,
+    /// What couldn't be carried over.
+    pub notes: Vec<String>,
+    /// A sentence on the other files and the variables that went into it, if any did.
+    pub sources: Option<String>,
+}
+
 /// One conversion.
 struct Importer<'a> {
     keys: Keys<'a>,
-    /// Where Gramine's relative paths start.
-    folder: PathBuf,
-    /// Where ours do.
+    inputs: Inputs,
+    places: Places,
+    /// Where our relative paths start.
     output_folder: &'a Path,
     /// What isn't carried over, as `KEY: WHY`.
     notes: Vec<String>,
 }
 
-/// The new manifest, and what couldn't be carried over.
-pub fn convert(
-    file: &Path,
-    variables: &BTreeMap<String, String>,
-    output_folder: &Path,
-) -> Result<(Draft, Vec<String>)> {
-    let folder = folder_of(file).unwrap_or_default();
-    let source = template::render(Source::read(file)?, variables, &folder)?;
+pub fn convert(file: &Path, variables: &BTreeMap<String, String>, output_folder: &Path) -> Result<Conversion> {
+    let inputs = Inputs::new(folder_of(file).unwrap_or_default());
+    let source = template::render(Source::read(file)?, variables, &inputs)?;
     let document = source.parse()?;
-    let mut importer = Importer { keys: Keys::new(&source, &document)?, folder, output_folder, notes: Vec::new() };
+    let places = Places::new(&std::env::home_dir().unwrap_or("/".into()));
+    let mut importer =
+        Importer { keys: Keys::new(&source, &document)?, inputs, places, output_folder, notes: Vec::new() };
 
     let mut body = Draft::default();
     body.set("version", 1);
@@ -59,9 +72,13 @@ pub fn convert(
     let mut draft = Draft::default();
     draft.comment(&format!("Converted by `graphene import` from {}. Not carried over:", show(file)));
     notes.iter().for_each(|note| draft.comment(&format!("- {note}")));
+    let used = importer.inputs.used();
+    let sources =
+        (!used.is_empty()).then(|| format!("It may hold text from these, which were read: {}", used.join(", ")));
+    sources.iter().for_each(|sources| draft.comment(sources));
     draft.line("");
     draft.append(body);
-    Ok((draft, notes))
+    Ok(Conversion { draft, notes, sources })
 }
 
 impl Importer<'_> {
@@ -70,7 +87,7 @@ impl Importer<'_> {
             fail!("{} has no `libos.entrypoint`, so it isn't a manifest of Gramine 1.3 or later", show(file));
         };
         let directory = Path::new("/").join(self.keys.string("fs.start_dir")?.unwrap_or("/"));
-        let program = mounts::tidy(&directory.join(entry));
+        let program = tidy(&directory.join(entry));
         let mut arguments = self.keys.strings("loader.argv")?;
         arguments.extend(self.strings_in_file("loader.argv_src_file")?);
         if arguments.first().is_some_and(|first| Path::new(first).file_name() != program.file_name()) {
@@ -79,7 +96,7 @@ impl Importer<'_> {
         draft.table("app");
         draft.set("program", draft::string(&program.to_string_lossy()));
         draft.strings("args", arguments.get(1..).unwrap_or_default());
-        draft.set("cwd", draft::string(&mounts::tidy(&directory).to_string_lossy()));
+        draft.set("cwd", draft::string(&tidy(&directory).to_string_lossy()));
         for key in ["uid", "gid"] {
             self.keys.integer(&format!("loader.{key}"))?.inspect(|id| draft.set(key, id));
         }
@@ -115,13 +132,8 @@ impl Importer<'_> {
     /// Those that `gramine-argv-serializer` wrote to the file that `key` names.
     fn strings_in_file(&mut self, key: &str) -> Result<Vec<String>> {
         let Some(uri) = self.keys.string(key)? else { return Ok(Vec::new()) };
-        let path = self.folder.join(uri.strip_prefix("file:").unwrap_or(uri));
-        let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= 6 << 20);
-        let text = is_small.then(|| std::fs::read_to_string(&path).ok()).flatten();
-        if text.is_none() {
-            self.notes
-                .push(format!("{key}: can't read {} as text; make it and import again, or fill in [app]", show(&path)));
-        }
+        let text = self.inputs.read(uri.strip_prefix("file:").unwrap_or(uri), MAX_STRINGS_KIB);
+        let text = text.map_err(|error| self.notes.push(format!("{key}: {}; import again, or fill in [app]", error.0)));
         Ok(text.unwrap_or_default().split_terminator('\0').map(str::to_owned).collect())
     }
 

@@ -5,12 +5,13 @@ use super::keys::field;
 use crate::error::Result;
 use crate::manifest::draft::{self, Item};
 use crate::manifest::reader::Value;
+use crate::paths::{directories_above, tidy};
 use crate::policy::{Origin, Policy, Request, Tree};
-use crate::text::show;
-use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use crate::text::{show, some_of};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
-/// With more trusted files than this in the root, its directories are mounted in their place.
+/// With more trusted files than this in the root, directories are mounted in place of some.
 const MAX_LISTED: usize = 64;
 
 pub struct Files {
@@ -25,15 +26,8 @@ enum Mount<'a> {
     Encrypted { host: PathBuf, key: &'a str },
 }
 
-/// `path` with no `.`, `..` or spare slash. Gramine too reads paths as text.
-pub fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, component| {
-        match component {
-            Component::ParentDir => _ = tidy.pop(),
-            other => tidy.push(other),
-        }
-        tidy
-    })
+fn is_in_system(usual: &Tree, path: &Path) -> bool {
+    usual.resolve(path).is_ok_and(|path| usual.covering(&path).is_some_and(|(_, node)| node.origin == Origin::System))
 }
 
 fn is_gramines(host: &Path) -> bool {
@@ -42,13 +36,14 @@ fn is_gramines(host: &Path) -> bool {
 
 impl<'a> Importer<'a> {
     fn host_path(&self, uri: &str) -> Option<PathBuf> {
-        Some(tidy(&self.folder.join(uri.strip_prefix("file:")?)))
+        Some(tidy(&self.inputs.folder.join(uri.strip_prefix("file:")?)))
     }
 
     /// The host's files in `sgx.trusted_files` or `sgx.allowed_files`.
     fn listed(&mut self, key: &str) -> Result<Vec<PathBuf>> {
-        let mut paths = Vec::new();
+        let (mut paths, mut pins) = (Vec::new(), 0);
         for item in self.keys.items(key)? {
+            pins += usize::from(item.is_table() && field(item, "sha256")?.is_some());
             let uri = if item.is_table() { field(item, "uri")?.unwrap_or_default() } else { item.string()? };
             match self.host_path(uri) {
                 Some(path) => paths.extend((!is_gramines(&path)).then_some(path)),
@@ -57,6 +52,11 @@ impl<'a> Importer<'a> {
                     self.notes.push(format!("{key}: {uri} is no file; a device needs a mount with type = \"device\""))
                 }
             }
+        }
+        if pins > 0 {
+            self.notes.push(format!(
+                "{key}: the sha256 of {pins} of them; `graphene sign` hashes files as it finds them, so check them first"
+            ));
         }
         Ok(paths)
     }
@@ -89,7 +89,7 @@ impl<'a> Importer<'a> {
         let (mut mounts, mut libc_paths) = (BTreeMap::new(), Vec::new());
         let root = match self.keys.take("fs.root") {
             Some(table) => self.mount(table, "/".as_ref())?,
-            None => Some(Mount::Host { host: self.folder.clone(), is_allowed: false }),
+            None => Some(Mount::Host { host: self.inputs.folder.clone(), is_allowed: false }),
         };
         for table in self.keys.items("fs.mounts")? {
             let guest = field(table, "path")?.ok_or_else(|| table.error("this mount has no `path`"))?;
@@ -112,7 +112,7 @@ impl<'a> Importer<'a> {
         });
         let inner: Vec<_> = inner.collect();
         let usual = Policy::compile(Request::default(), &Default::default())?.tree;
-        let mut parts = self.parts_of_root(root, &trusted, &allowed);
+        let mut parts = self.parts_of_root(root, &trusted, &allowed, &usual);
         parts.retain(|(guest, host)| {
             let is_covered = libc_paths.iter().chain(mounts.keys()).any(|mount| guest.starts_with(mount));
             let hides_system = guest != host && usual.get(guest).is_some_and(|node| node.origin == Origin::System);
@@ -147,6 +147,7 @@ impl<'a> Importer<'a> {
         root: Option<Mount>,
         trusted: &[PathBuf],
         allowed: &[PathBuf],
+        usual: &Tree,
     ) -> Vec<(PathBuf, PathBuf)> {
         let root = match root {
             Some(Mount::Host { host, .. }) => host,
@@ -161,11 +162,16 @@ impl<'a> Importer<'a> {
         let inside = |files: &[PathBuf]| -> Vec<PathBuf> {
             files.iter().filter_map(|file| Some(file.strip_prefix(&root).ok()?.into())).collect()
         };
-        let mut parts = inside(trusted);
+        let guest = |part: &Path| Path::new("/").join(part);
+        let is_given = |part: &PathBuf| root.parent().is_none() && is_in_system(usual, &guest(part));
+        // A directory must hide nothing that every guest has, and make no trusted file writable.
+        let may_fold = |part: &Path| {
+            let is_vacant = root.parent().is_none() || !usual.leads_to_mount(&guest(part));
+            !part.as_os_str().is_empty() && is_vacant && !allowed.iter().any(|file| root.join(part).starts_with(file))
+        };
         // Gramine's tools replace a directory with every file in it.
-        if parts.len() > MAX_LISTED {
-            parts = parts.iter().map(|part| part.iter().take(1).collect()).collect();
-        }
+        let mut parts =
+            self.fold(&root, inside(trusted).into_iter().filter(|part| !is_given(part)).collect(), may_fold);
         parts.extend(inside(allowed));
         let is_whole = trusted.is_empty() && allowed.is_empty() || parts.contains(&PathBuf::new());
         if is_whole && root.parent().is_some() {
@@ -173,7 +179,38 @@ impl<'a> Importer<'a> {
             parts.extend(names.filter(|name| !name.as_encoded_bytes().starts_with(b".")).map(PathBuf::from));
         }
         let parts = parts.into_iter().filter(|part| !part.as_os_str().is_empty());
-        parts.map(|part| (Path::new("/").join(&part), root.join(&part))).collect()
+        parts.map(|part| (guest(&part), root.join(&part))).collect()
+    }
+
+    /// Puts the deepest directories that `parts` of `root` have in common in their place, until the list is short.
+    fn fold(&mut self, root: &Path, mut parts: BTreeSet<PathBuf>, may_fold: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        let (mut whole, mut spared) = (Vec::new(), Vec::new());
+        for (directory, entries) in directories_above(parts.iter()) {
+            let host = root.join(&directory);
+            if parts.len() <= MAX_LISTED {
+                break;
+            } else if entries < 2 || directory.ancestors().any(|above| parts.contains(above)) || !may_fold(&directory) {
+                continue;
+            } else if self.places.is_too_wide(&host.canonicalize().unwrap_or(host.clone())) {
+                spared.push(host);
+                continue;
+            }
+            let inside: Vec<_> =
+                parts.range(directory.clone()..).take_while(|part| part.starts_with(&directory)).cloned().collect();
+            inside.iter().for_each(|part| _ = parts.remove(part));
+            parts.insert(directory.clone());
+            whole.push(directory);
+        }
+        let whole: Vec<_> = whole.iter().filter(|part| parts.contains(*part)).map(|part| root.join(part)).collect();
+        for (directories, fate) in [
+            (whole, "the list is long, so these are mounted whole, with their unlisted files"),
+            (spared, "these hold too much to be mounted whole, so what is listed in them is mounted piece by piece"),
+        ] {
+            self.notes.extend(
+                (!directories.is_empty()).then(|| format!("sgx.trusted_files: {fate}: {}", some_of(&directories))),
+            );
+        }
+        parts.into_iter().collect()
     }
 
     /// Leaves out what the defaults or a mount above give already.
@@ -183,7 +220,6 @@ impl<'a> Importer<'a> {
             let above =
                 guest.ancestors().skip(1).find_map(|above| Some((guest.strip_prefix(above).ok()?, mounts.get(above)?)));
             let resolved = usual.resolve(guest)?;
-            let is_in_system = usual.covering(&resolved).is_some_and(|(_, node)| node.origin == Origin::System);
             let (host, rest) = match mount {
                 Mount::Tmpfs if usual.get(guest).is_some_and(|node| node.is_private()) => continue,
                 Mount::Tmpfs => (None, vec![("type", Some("tmpfs"))]),
@@ -193,10 +229,19 @@ impl<'a> Importer<'a> {
                 Mount::Host { host, is_allowed } => {
                     let is_implied = matches!(above, Some((rest, Mount::Host { host: upper, is_allowed: same })) if same == is_allowed && upper.join(rest) == *host);
                     // Examples allow files in /etc since they differ between hosts, and not to write them.
-                    let is_system =
-                        is_in_system && usual.resolve(host)? == resolved && (!is_allowed || host.starts_with("/etc"));
+                    let is_system = is_in_system(usual, guest)
+                        && usual.resolve(host)? == resolved
+                        && (!is_allowed || host.starts_with("/etc"));
                     if is_implied || is_system {
                         continue;
+                    } else if self.places.is_too_wide(&host.canonicalize().unwrap_or(host.clone()))
+                        && !is_in_system(usual, host)
+                    {
+                        self.notes.push(format!(
+                            "the mount at {}: all of {} is shown, which holds keys or the files of many programs; narrow it",
+                            show(guest),
+                            show(host)
+                        ));
                     }
                     (
                         Some(host),

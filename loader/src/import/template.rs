@@ -1,22 +1,23 @@
 //! Gramine's Jinja templates. Its own functions run programs; ours only read files.
 
+use super::budget;
+use super::inputs::Inputs;
 use crate::compat::Holdings;
 use crate::compat::libraries::{Linker, find_program};
-use crate::error::{Error, Result, fail, reason};
+use crate::error::{Error, Result, fail};
 use crate::manifest::source::Source;
-use minijinja::value::{Object, ObjectRepr, Rest, from_args};
+use crate::text::show;
+use minijinja::value::{Enumerator, Object, ObjectRepr, Rest, from_args};
 use minijinja::{AutoEscape, Environment, ErrorKind, State, UndefinedBehavior, Value};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, fmt, io, thread};
+use std::{env, fmt, io};
 
 /// Where Debian has Gramine. Nothing there is read.
 const GRAMINE: &str = "/usr/lib/x86_64-linux-gnu/gramine";
 const MAX_STEPS: u64 = 5_000_000;
 const MAX_TEMPLATE_KIB: usize = 256;
-/// An expression can be as deep as a template is long, and is compiled by recursion.
-const STACK_SIZE: usize = 1 << 30;
 const MAX_MIB: usize = 16;
 /// Those that the Makefile of nearly every example passes.
 const DEFAULTS: [(&str, &str); 2] = [("arch_libdir", "/lib/x86_64-linux-gnu"), ("log_level", "error")];
@@ -39,6 +40,23 @@ impl Object for RuntimeDirectory {
 
     fn render(self: &Arc<Self>, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{GRAMINE}/runtime/glibc")
+    }
+}
+
+/// `env`, which records each variable that is read.
+#[derive(Debug)]
+struct Variables(Inputs);
+
+impl Object for Variables {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let name = key.as_str()?;
+        let value = env::var(name).ok()?;
+        self.0.record(format!("${}", show(name)));
+        Some(value.into())
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Values(env::vars_os().filter_map(|(name, _)| name.to_str().map(Value::from)).collect())
     }
 }
 
@@ -147,44 +165,33 @@ impl io::Write for Bounded {
     }
 }
 
-fn text_of(source: &Source) -> Result<&str> {
-    if source.text().len() > MAX_TEMPLATE_KIB << 10 {
-        fail!("{}: this template is too large: the limit is {MAX_TEMPLATE_KIB} KiB", source.name());
-    }
-    Ok(source.text())
-}
-
 /// What a template gives, or `source` itself if it is none.
-pub fn render(source: Source, variables: &BTreeMap<String, String>, folder: &Path) -> Result<Source> {
-    if !["{{", "{%", "{#"].iter().any(|opening| source.text().contains(opening)) {
+pub fn render(source: Source, variables: &BTreeMap<String, String>, inputs: &Inputs) -> Result<Source> {
+    let (name, text) = (source.name(), source.text());
+    if !["{{", "{%", "{#"].iter().any(|opening| text.contains(opening)) {
         return Ok(source);
+    } else if text.len() > MAX_TEMPLATE_KIB << 10 {
+        fail!("{name}: this template is too large: the limit is {MAX_TEMPLATE_KIB} KiB");
     }
-    let rendered = thread::scope(|scope| {
-        let work = || evaluate(source.name(), text_of(&source)?, variables, folder);
-        let worker = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, work);
-        worker
-            .map_err(|error| Error(format!("can't start a thread: {}", reason(&error))))?
-            .join()
-            .expect("it doesn't panic")
-    });
-    Source::new(format!("{} (rendered)", source.name()), rendered?)
+    let (rendered, used) = budget::within(name, || Ok((evaluate(name, text, variables, inputs)?, inputs.used())))?;
+    used.into_iter().for_each(|name| inputs.record(name));
+    Source::new(format!("{name} (rendered)"), rendered.into())
 }
 
-fn evaluate(name: &str, text: &str, variables: &BTreeMap<String, String>, folder: &Path) -> Result<Vec<u8>> {
+fn evaluate(name: &str, text: &str, variables: &BTreeMap<String, String>, inputs: &Inputs) -> Result<String> {
+    let folder = &inputs.folder;
     let mut jinja = Environment::new();
     jinja.set_undefined_behavior(UndefinedBehavior::Strict);
     jinja.set_auto_escape_callback(|_| AutoEscape::None);
     jinja.set_fuel(Some(MAX_STEPS));
-    let (for_methods, for_ldd, for_includes) = (folder.to_owned(), folder.to_owned(), folder.to_owned());
+    let (for_methods, for_ldd, for_includes) = (folder.clone(), folder.clone(), inputs.clone());
     jinja.set_unknown_method_callback(move |_, value, method, arguments| {
         python_method(&for_methods, value, method, arguments)
     });
     jinja.add_function("ldd", move |programs: Rest<String>| libraries(&for_ldd, &programs));
     jinja.set_loader(move |name| {
-        let source = Source::read(&for_includes.join(name));
-        source
-            .and_then(|source| Ok(Some(text_of(&source)?.to_owned())))
-            .map_err(|error| minijinja::Error::new(ErrorKind::BadInclude, error.0))
+        let text = for_includes.read(name, MAX_TEMPLATE_KIB);
+        text.map(Some).map_err(|error| minijinja::Error::new(ErrorKind::BadInclude, error.0))
     });
     let gramine = [
         ("runtimedir", Value::from_object(RuntimeDirectory)),
@@ -192,9 +199,8 @@ fn evaluate(name: &str, text: &str, variables: &BTreeMap<String, String>, folder
         ("libos", format!("{GRAMINE}/libsysdb.so").into()),
     ];
     jinja.add_global("gramine", Value::from_pairs(gramine));
-    jinja.add_global("python", Python::at("/usr/bin/python3".as_ref()).to_value(folder.into()));
-    let environment = env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    jinja.add_global("env", Value::from_pairs(environment));
+    jinja.add_global("python", Python::at("/usr/bin/python3".as_ref()).to_value(folder.clone()));
+    jinja.add_global("env", Value::from_object(Variables(inputs.clone())));
     DEFAULTS.iter().for_each(|(name, value)| jinja.add_global(*name, *value));
 
     let explain = |error: minijinja::Error| {
@@ -225,5 +231,5 @@ fn evaluate(name: &str, text: &str, variables: &BTreeMap<String, String>, folder
         }
         return Err(explain(error));
     }
-    Ok(output.0)
+    Ok(String::from_utf8_lossy(&output.0).into())
 }

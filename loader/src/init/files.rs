@@ -1,12 +1,13 @@
 //! The mounts that a run needs.
 
-use super::places::{is_incidental, is_too_wide};
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::manifest::Manifest;
 use crate::manifest::draft::{self, Item};
-use crate::policy::{Origin, Policy, Request, Tree};
-use crate::text::{quote, show};
+use crate::paths::directories_above;
+use crate::places::{Places, is_incidental, is_secret};
+use crate::policy::{Node, Origin, Policy, Request, Tree};
+use crate::text::{quote, show, some_of};
 use pal_abi::launch::PathUse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -27,28 +28,37 @@ pub struct Plan {
     pub writable: Vec<PathBuf>,
     /// What a later run won't be able to do.
     pub notes: Vec<String>,
+    /// Where it may lose data, or read keys.
+    pub warnings: Vec<String>,
 }
 
 struct Planner<'a> {
     /// What an empty manifest gives.
     usual: Policy,
     caller: &'a Caller,
+    places: Places,
+    /// The names that the run made.
+    made: &'a BTreeSet<PathBuf>,
     read: Needs,
     written: Needs,
     /// Directories that must exist, and may be empty.
     present: BTreeSet<PathBuf>,
     /// Each spelling with a link in it, and where it leads.
     aliases: BTreeMap<PathBuf, PathBuf>,
+    /// The names that came or went in each directory that can't be mounted, but for new folders.
+    unsettled: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
     notes: BTreeSet<String>,
+    warnings: BTreeSet<String>,
 }
 
 pub fn plan(used: &BTreeSet<(PathUse, PathBuf)>, sockets: &[PathBuf], caller: &Caller) -> Result<Plan> {
     let usual = Policy::compile(Request { manifest: Some(Manifest::default()), ..Request::default() }, caller)?;
-    let (read, written, aliases, notes) = Default::default();
-    let mut planner =
-        Planner { usual, caller, read, written, present: caller.directory.iter().cloned().collect(), aliases, notes };
     let made = used.iter().filter(|(how, _)| *how == PathUse::Make);
     let made: BTreeSet<_> = made.filter_map(|(how, path)| follow(*how, path)).collect();
+    let (read, written, aliases, unsettled, notes, warnings) = Default::default();
+    let (places, present) = (Places::new(&usual.home), caller.directory.iter().cloned().collect());
+    let mut planner =
+        Planner { usual, caller, places, made: &made, read, written, present, aliases, unsettled, notes, warnings };
     let sockets: Vec<_> = sockets.iter().filter_map(|socket| socket.canonicalize().ok()).collect();
     for (how, spelt) in used {
         // The guest's /proc/self and /dev/stdin aren't this process's.
@@ -92,7 +102,7 @@ fn covering<'a>(needs: &Needs, path: &'a Path) -> Option<&'a Path> {
 
 impl Planner<'_> {
     fn is_too_wide(&self, directory: &Path) -> bool {
-        is_too_wide(directory, &self.usual.home)
+        self.places.is_too_wide(directory)
     }
 
     fn is_in_system(&self, path: &Path) -> bool {
@@ -129,7 +139,7 @@ impl Planner<'_> {
         match how {
             PathUse::Make | PathUse::Remove => self.need_entry(path, false),
             _ if !path.exists() => {}
-            PathUse::Write if path.is_dir() && self.is_too_wide(path) => {}
+            PathUse::Write if self.is_too_wide(path) => {}
             PathUse::Write => add(&mut self.written, "written"),
             PathUse::Connect => add(&mut self.written, "connected to"),
             _ if self.is_given(path) || path == Path::new("/tmp") => {}
@@ -148,18 +158,27 @@ impl Planner<'_> {
     /// A name was made or removed, which is a change to its directory.
     fn need_entry(&mut self, path: &Path, is_new: bool) {
         let Some(directory) = path.parent() else { return };
-        let remains = path.metadata().is_ok_and(|file| !file.file_type().is_socket());
-        let name = show(path);
         if !self.is_too_wide(directory) {
             self.written.insert(directory.into(), "files are made or removed here".into());
-        } else if !is_new {
+            return;
+        }
+        // The mount of a link would be one of whatever it leads to.
+        let kind = path.symlink_metadata().map(|file| file.file_type()).ok();
+        let (remains, name) = (kind.is_some_and(|kind| !kind.is_socket() && !kind.is_symlink()), show(path));
+        if !kind.is_some_and(|kind| kind.is_dir() || kind.is_socket()) {
+            self.unsettled.entry(directory.into()).or_default().insert(path.into());
+        }
+        if is_new && path.is_symlink() {
+            self.notes.insert(format!("it made the link {name}, which isn't mounted; a later run must make it again"));
+        }
+        if !is_new {
             self.present.insert(directory.into());
-            self.notes.insert(format!("it removed or replaced {name}, whose directory holds too much to mount; move that file to a folder of its own"));
+            self.warnings.insert(format!("it removed or replaced {name}, whose directory holds too much to mount, so in later runs that fails or is lost; move that file to a folder of its own"));
         } else if directory == Path::new("/tmp") && remains {
             self.notes.insert(format!(
                 "it left {name}, but its /tmp will be private; to keep that, have it written elsewhere"
             ));
-        } else if remains && !(path.is_dir() && self.is_too_wide(path)) {
+        } else if remains && !self.is_too_wide(path) {
             self.written
                 .insert(path.into(), "made by the run, and must exist; its directory holds too much to mount".into());
         } else if self.is_in_system(directory) || directory.parent().is_none() {
@@ -173,17 +192,11 @@ impl Planner<'_> {
     /// Replaces the entries of a directory with the directory, from the deepest up.
     fn fold(&self, mut needs: Needs, verb: &str) -> Needs {
         for least in (2..=FOLD_AT).rev() {
-            let mut entries = BTreeMap::<PathBuf, BTreeSet<PathBuf>>::new();
-            for (entry, directory) in needs.keys().flat_map(|path| path.ancestors().zip(path.ancestors().skip(1))) {
-                entries.entry(directory.into()).or_default().insert(entry.into());
-            }
-            let mut full: Vec<_> =
-                entries.iter().filter(|(path, entries)| entries.len() >= least && !self.is_too_wide(path)).collect();
-            full.sort_by_key(|(path, _)| std::cmp::Reverse(path.components().count()));
-            for (directory, entries) in full {
-                if (least == FOLD_AT || needs.len() > SHORT) && covering(&needs, directory).is_none() {
-                    needs.retain(|path, _| !path.starts_with(directory));
-                    needs.insert(directory.clone(), format!("{} of its entries were {verb}", entries.len()));
+            for (directory, entries) in directories_above(needs.keys()) {
+                let is_due = entries >= least && (least == FOLD_AT || needs.len() > SHORT);
+                if is_due && covering(&needs, &directory).is_none() && !self.is_too_wide(&directory) {
+                    needs.retain(|path, _| !path.starts_with(&directory));
+                    needs.insert(directory, format!("{entries} of its entries were {verb}"));
                 }
             }
         }
@@ -207,62 +220,107 @@ impl Planner<'_> {
         needs.into_iter().filter_map(lift).collect()
     }
 
+    /// The last check of what a mount would show. The program wrote the reports, and has changed files since.
+    fn may_mount(&mut self, path: &Path) -> bool {
+        let problem = match path.canonicalize() {
+            Err(_) => return false,
+            Ok(source) if source != path => "is a link",
+            Ok(_) if self.is_too_wide(path) => "holds too much",
+            Ok(_) => return true,
+        };
+        self.notes.insert(format!("{} {problem}, so it isn't mounted", show(path)));
+        false
+    }
+
+    /// A file that is mounted alone can't be replaced, and its journal would be written where nothing lasts.
+    fn warn_of_lone_files(&mut self, written: &Needs) {
+        for (directory, names) in &self.unsettled {
+            let is_lone = |file: &&PathBuf| {
+                file.parent() == Some(directory) && file.is_file() && names.iter().any(|name| name != *file)
+            };
+            let files: Vec<_> = written.keys().filter(is_lone).collect();
+            let Some(first) = files.first() else { continue };
+            let others: Vec<_> = names.iter().filter(|name| name != first).collect();
+            self.warnings.insert(format!(
+                "later runs can lose data in {}: {} holds too much to mount, but the run also made, removed or renamed {} \
+                 there. A journal beside such a file is lost, and renaming onto it fails. Move the data to a folder of its \
+                 own, and run init again",
+                some_of(&files),
+                show(directory),
+                some_of(&others)
+            ));
+        }
+    }
+
+    /// The guest's and the host's path of a further mount in place of each link that the guest won't have.
+    fn copies(&mut self, shown: &Needs, written: &Needs) -> BTreeMap<PathBuf, PathBuf> {
+        let (mut tree, mut copies) = (self.usual.tree.clone(), BTreeMap::new());
+        let node = |host: &Path| Node::host(host.into(), false, false, Origin::Default);
+        shown.keys().for_each(|path| tree.insert(path, node(path)));
+        for (alias, target) in std::mem::take(&mut self.aliases) {
+            let Ok(alias) = tree.resolve(&alias) else { continue };
+            let (mut alias, mut target) = (alias.as_path(), target.as_path());
+            let mount = covering(shown, target);
+            let is_runs_own = |link: &Path| {
+                link.is_symlink() && follow(PathUse::Make, link).is_some_and(|link| self.made.contains(&link))
+            };
+            if alias == target || mount.is_none() && !self.is_given(target) || alias.ancestors().any(is_runs_own) {
+                continue;
+            }
+            while Some(target) != mount
+                && !alias.is_symlink()
+                && alias.file_name() == target.file_name()
+                && let Some(above) = alias.parent().zip(target.parent()).filter(|(_, above)| !self.is_too_wide(above))
+            {
+                (alias, target) = above;
+            }
+            if target.parent().is_some_and(|parent| covering(written, parent).is_some()) {
+                self.notes.insert(format!(
+                    "the link {} is left out, as the program could swap its target for another link; have it use {}",
+                    show(alias),
+                    show(target)
+                ));
+            } else if alias.to_str().and(target.to_str()).is_some() && self.may_mount(target) {
+                tree.insert(alias, node(target));
+                copies.insert(alias.into(), target.into());
+            }
+        }
+        copies
+    }
+
     fn finish(mut self) -> Plan {
-        let (read, written) = (std::mem::take(&mut self.read), std::mem::take(&mut self.written));
-        let (mut read, written) = (self.spellable(read), self.spellable(written));
+        let [mut read, written] = [std::mem::take(&mut self.read), std::mem::take(&mut self.written)].map(|needs| {
+            let mut needs = self.spellable(needs);
+            needs.retain(|path, _| self.may_mount(path));
+            needs
+        });
         let written = self.fold(written, "written");
         read.retain(|path, _| covering(&written, path).is_none());
         let mut shown = self.fold(read, "used");
         shown.extend(written.clone());
-
-        // A mount at its own path brings the links on its way, so it is spelt as the program did.
-        let mut spellings: BTreeMap<&Path, &Path> = shown.keys().map(|path| (&**path, &**path)).collect();
-        let mut copies = BTreeMap::new();
-        for (alias, target) in &self.aliases {
-            let (mut alias, mut target) = (alias.as_path(), target.as_path());
-            let mount = covering(&shown, target);
-            let links = alias.ancestors().filter(|above| above.is_symlink());
-            let is_seen = |link: &Path| {
-                follow(PathUse::Make, link)
-                    .is_some_and(|link| covering(&shown, &link).is_some() || self.is_in_system(&link))
-            };
-            if mount.is_none() && !(self.is_given(target) && target.exists())
-                || links.into_iter().all(is_seen)
-                || alias.to_str().is_none()
-            {
-                continue;
-            }
-            while Some(target) != mount && !alias.is_symlink() && alias.file_name() == target.file_name() {
-                (alias, target) = (alias.parent().unwrap_or(alias), target.parent().unwrap_or(target));
-            }
-            match *spellings.entry(target).or_insert(target) {
-                spelling if spelling == target => _ = spellings.insert(target, alias),
-                spelling if spelling != alias => _ = copies.insert(alias, target),
-                _ => {}
-            }
+        self.warn_of_lone_files(&written);
+        let keys: Vec<_> = shown.keys().filter(|path| is_secret(path)).collect();
+        if !keys.is_empty() {
+            self.warnings.insert(format!("it is given {}, from a folder of keys", some_of(&keys)));
         }
 
-        let access = |path: &Path| covering(&written, path).map(|_| "rw");
-        let why = |path: &Path| shown.get(path).cloned().unwrap_or("reached by a link".into());
-        let mut mounts: Vec<_> = (spellings.iter())
-            .map(|(path, spelling)| (draft::mount(&[("host", spelling.to_str()), ("access", access(path))]), why(path)))
-            .collect();
-        mounts.extend(copies.iter().filter(|(_, target)| target.to_str().is_some()).map(|(alias, target)| {
-            let keys = [("path", alias.to_str()), ("host", target.to_str()), ("access", access(target))];
-            (draft::mount(&keys), "in place of a link".into())
-        }));
-        let places: Vec<&Path> =
-            spellings.iter().flat_map(|(path, spelling)| [*path, *spelling]).chain(copies.keys().copied()).collect();
+        let copies = self.copies(&shown, &written);
+        let mount = |path: Option<&Path>, host: &Path| {
+            let access = covering(&written, host).map(|_| "rw");
+            draft::mount(&[("path", path.and_then(Path::to_str)), ("host", host.to_str()), ("access", access)])
+        };
+        let mut mounts: Vec<_> = shown.iter().map(|(host, why)| (mount(None, host), why.clone())).collect();
+        mounts.extend(copies.iter().map(|(alias, host)| (mount(Some(alias), host), "in place of a link".into())));
+        let places: Vec<&Path> = shown.keys().chain(copies.keys()).map(PathBuf::as_path).collect();
         mounts.extend(self.stand_ins(&shown, &places).map(|directory| {
             let keys = [("path", directory.to_str()), ("type", Some("tmpfs"))];
             (draft::mount(&keys), "it only had to exist: what is written here is lost".into())
         }));
-        let more = self.notes.len().checked_sub(MAX_NOTES + 1).map(|more| format!("and {} more like these", more + 1));
-        Plan {
-            mounts,
-            writable: written.keys().cloned().collect(),
-            notes: self.notes.iter().take(MAX_NOTES).cloned().chain(more).collect(),
-        }
+        let few = |all: &BTreeSet<String>| {
+            let more = all.len().checked_sub(MAX_NOTES + 1).map(|more| format!("and {} more like these", more + 1));
+            all.iter().take(MAX_NOTES).cloned().chain(more).collect()
+        };
+        Plan { mounts, writable: written.into_keys().collect(), notes: few(&self.notes), warnings: few(&self.warnings) }
     }
 
     /// The directories that must exist, and that no mount at `places` implies.

@@ -2,7 +2,6 @@
 
 mod addresses;
 mod files;
-mod places;
 
 use crate::caller::Caller;
 use crate::error::Result;
@@ -73,7 +72,7 @@ impl Survey {
         file: &Path,
         caller: &Caller,
     ) -> Result<(Draft, Vec<String>)> {
-        let files::Plan { mounts, writable, mut notes } = files::plan(&self.paths, sockets, caller)?;
+        let files::Plan { mounts, writable, mut notes, warnings } = files::plan(&self.paths, sockets, caller)?;
         if writable.iter().any(|mount| file.starts_with(mount)) {
             notes.push(
                 "the program may write in the manifest's folder, and so could widen it; keep it elsewhere".into(),
@@ -86,6 +85,7 @@ impl Survey {
         draft.comment(
             "Written by `graphene init`: it allows what one run used. `graphene check` puts it in plain words.",
         );
+        warnings.iter().for_each(|warning| draft.comment(&format!("WARNING: {warning}.")));
         notes.iter().for_each(|note| draft.comment(&format!("Note: {note}.")));
         draft.line("");
         draft.set("version", 1);
@@ -104,6 +104,7 @@ impl Survey {
         draft.table("net");
         draft.list("listen", &self.addresses.listen_rules());
         draft.list("connect", &self.addresses.connect_rules());
+        notes.extend(warnings.iter().map(|warning| format!("WARNING: {warning}")));
         Ok((draft, notes))
     }
 }

@@ -2,11 +2,12 @@
 
 use super::Manifest;
 use super::source::Source;
-use crate::error::{Error, Result, reason};
+use crate::error::{Error, Result, fail, reason};
 use crate::output::Output;
 use crate::text::{is_invisible, say, show, wrap};
 use std::ffi::OsString;
 use std::fs;
+use std::path::Path;
 
 const WIDTH: usize = 116;
 
@@ -93,6 +94,15 @@ impl Draft {
         }
         output.write(self.text.as_bytes())
     }
+}
+
+/// Where a draft is to be saved. It takes the place of nothing but a manifest.
+pub fn destination(path: &Path) -> Result<Output> {
+    let output = Output::replacing(path)?;
+    if path.exists() && Manifest::load(path).is_err() {
+        fail!("{} exists and isn't a valid manifest, so it won't be replaced; give -o another name", show(path));
+    }
+    Ok(output)
 }
 
 /// A TOML string, on one line, with nothing in it that a terminal or an editor would act on.

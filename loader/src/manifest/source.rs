@@ -41,7 +41,15 @@ impl Source {
         Self::new(name, bytes)
     }
 
-    pub fn new(name: String, bytes: Vec<u8>) -> Result<Self> {
+    pub fn new(name: String, mut bytes: Vec<u8>) -> Result<Self> {
+        // The parser would keep the CR of a line's end in a multi-line string.
+        bytes.dedup_by(|next, last| {
+            let is_line_end = (*last, *next) == (b'\r', b'\n');
+            if is_line_end {
+                *last = b'\n';
+            }
+            is_line_end
+        });
         let line_ends = (0..).zip(&bytes).filter(|(_, byte)| **byte == b'\n').map(|(offset, _)| offset).collect();
         let mut source = Self { name, text: String::new(), line_ends };
         let bad_byte = match String::from_utf8(bytes) {

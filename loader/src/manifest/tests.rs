@@ -120,3 +120,11 @@ fn the_json_schema_has_the_parsers_keys() {
     let parsed = SCHEMAS.iter().map(|schema| schema.keys.iter().map(|key| key.to_string()).collect()).collect();
     assert_eq!(sorted(found), sorted(parsed), "update loader/manifest.schema.json");
 }
+
+#[test]
+fn crlf_gives_the_same_strings_as_lf() {
+    let text = "[app]\nargs = [\"\"\"\na\n\nb\\r\n\"\"\", '''c\nd''']\n";
+    for text in [text.to_owned(), text.replace('\n', "\r\n")] {
+        assert_eq!(parse(text).unwrap().app.args, ["a\n\nb\r\n", "c\nd"]);
+    }
+}

@@ -8,7 +8,7 @@ use oci_spec::runtime::Process;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::pty::{self, OpenptFlags};
 use rustix::stdio::{self, stdin, stdout};
-use rustix::termios::{OptionalActions, Termios, Winsize, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
+use rustix::termios::{OptionalActions, Termios, Winsize, isatty, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 use std::fs::File;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
@@ -23,6 +23,11 @@ pub fn open(process: &Process, socket: Option<&Path>, is_detached: bool) -> Resu
         (false, None) => return Ok((None, None)),
         (false, Some(_)) => fail!("--console-socket is for a process with a terminal; set process.terminal"),
         (true, None) if is_detached => fail!("a detached process with a terminal needs --console-socket"),
+        (true, None) if !isatty(stdin()) => {
+            fail!(
+                "the process wants a terminal, and standard input isn't one; turn off process.terminal or --tty, or give --console-socket"
+            )
+        }
         (true, _) => {}
     }
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;

@@ -1,6 +1,6 @@
 //! A container's launcher: what `graphene-run` is to another sandbox.
 
-use super::container::IMAGE;
+use super::checkpoint::IMAGE;
 use super::mounts::Files;
 use super::{Bundle, Container, Context, Status, console, namespaces, process, resources, seccomp};
 use crate::checkpoint::{Checkpoint, cpu};

@@ -7,6 +7,7 @@
 
 mod bundle;
 mod cgroup;
+mod checkpoint;
 mod console;
 mod container;
 mod create;
@@ -20,13 +21,17 @@ mod namespaces;
 mod process;
 mod resources;
 mod seccomp;
+mod spec;
 mod stand_in;
+mod store;
 
 pub use bundle::{Bundle, read_json};
-pub use container::{Container, Store};
+pub use container::Container;
 pub use create::{Attachment, Creation, create};
 pub use exec::exec;
 pub use features::features;
+pub use spec::write_spec;
+pub use store::Store;
 
 use crate::error::{Error, Result, reason};
 use container::Status;

@@ -142,12 +142,15 @@ impl Files {
             ));
         }
         let options = Options::of(mount)?;
+        let seed = self.tree.host_path(&path).filter(|seed| options.copies_up && seed.is_dir());
         let node = match () {
             () if options.is_bind => self.bind(&source, &options)?,
             () if kind != "tmpfs" => fail!("it is neither a bind mount nor a tmpfs; add the option `rbind`"),
-            () if options.is_read_only => self.empty(true)?,
+            // A copy that nothing can change is as good as the original.
+            () if options.is_read_only => {
+                seed.map_or_else(|| self.empty(true), |seed| Ok(Node::host(seed, false, false, origin())))?
+            }
             () => {
-                let seed = self.tree.host_path(&path).filter(|seed| options.copies_up && seed.is_dir());
                 self.tmpfs.insert(path.clone(), Tmpfs { options: options.tmpfs, seed });
                 Node::new(MountKind::Private { permissions: options.mode.unwrap_or(0o1777) }, origin())
             }
@@ -217,9 +220,31 @@ impl Files {
         }
     }
 
+    /// Whether a tmpfs starts out with something at a canonical path beneath its top, or with a link on the way.
+    fn is_inside_tmpfs(&self, path: &Path) -> bool {
+        let Some((top, _)) = self.tree.covering(path).filter(|(top, node)| node.is_private() && *top != path) else {
+            return false;
+        };
+        let rest = path.strip_prefix(top).unwrap_or(path);
+        let is_copied =
+            |seed: &PathBuf| seed.join(rest).exists() || rest.ancestors().any(|part| seed.join(part).is_symlink());
+        self.tree.leads_to_mount(path)
+            || self.tmpfs.get(top).and_then(|tmpfs| tmpfs.seed.as_ref()).is_some_and(is_copied)
+    }
+
+    /// The canonical form of a path in `linux.KEY`.
+    fn resolve_listed(&self, key: &str, path: &Path) -> Result<PathBuf> {
+        let path = self.resolve(path)?;
+        if self.is_inside_tmpfs(&path) {
+            let what = format!("linux.{key}: {}, inside a tmpfs,", show(&path));
+            return Err(unsupported(what, "put a read-only mount there instead"));
+        }
+        Ok(path)
+    }
+
     /// The mounts beneath it stay as they are. Nothing in the libOS's `/proc/sys` or `/sys` can be changed anyway.
     fn protect(&mut self, path: &Path) -> Result<()> {
-        let path = self.resolve(path)?;
+        let path = self.resolve_listed("readonlyPaths", path)?;
         if self.tree.get(&path).is_some_and(Node::is_private) {
             return Err(unsupported(
                 format_args!("linux.readonlyPaths: the tmpfs {}", show(path)),
@@ -236,7 +261,7 @@ impl Files {
 
     /// The libOS's `/proc` and `/sys` have nothing of the host's to hide.
     fn mask(&mut self, path: &Path) -> Result<()> {
-        let path = self.resolve(path)?;
+        let path = self.resolve_listed("maskedPaths", path)?;
         let found = self.tree.host_path(&path).and_then(|host| host.metadata().ok()).map(|found| found.is_dir());
         if let Some(is_directory) = found.or(self.tree.get(&path).is_some_and(Node::is_private).then_some(true)) {
             let empty = self.empty(is_directory)?;

@@ -13,6 +13,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 const FIRST_FREE_PORT: &str = "/proc/sys/net/ipv4/ip_unprivileged_port_start";
@@ -28,6 +29,13 @@ fn joined(bundle: &Bundle, kind: Kind) -> Option<&Path> {
 
 fn is_new(bundle: &Bundle, kind: Kind) -> bool {
     listed(bundle, kind).is_some() && joined(bundle, kind).is_none()
+}
+
+/// Whether the namespace to join is the caller's or the first process's. `name` is its kind's in /proc.
+fn joins_hosts(bundle: &Bundle, kind: Kind, name: &str) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let hosts = ["self", "1"].map(|process| identity(format!("/proc/{process}/ns/{name}").as_ref()));
+    joined(bundle, kind).and_then(identity).is_some_and(|joined| hosts.contains(&Some(joined)))
 }
 
 pub fn check(bundle: &Bundle) -> Result<()> {
@@ -46,17 +54,21 @@ pub fn check(bundle: &Bundle) -> Result<()> {
         ("linux.namespaces: joining a time namespace", joined(bundle, Time).is_some(), "leave out its path"),
         ("linux.uidMappings", !is_moot(linux.uid_mappings(), user.uid(), geteuid().as_raw()), NO_MAPS),
         ("linux.gidMappings", !is_moot(linux.gid_mappings(), user.gid(), getegid().as_raw()), NO_MAPS),
+        // Root's sandbox gets none, so its capabilities would count on the host.
+        ("linux.namespaces: a user namespace for root", is_new(bundle, User) && is_administrator(), NO_MAPS),
     ])?;
     for key in linux.sysctl().iter().flat_map(|settings| settings.keys()) {
         let name = format!("linux.sysctl: {}", excerpt(&show(key)));
         if !key.starts_with("net.") || key.contains('/') {
             return Err(unsupported(name, &format!("only those under net. can be set, so {LEAVE_OUT}")));
-        } else if listed(bundle, Network).is_none() {
-            fail!("{name} would change the host's network; give the container a network namespace");
+        } else if listed(bundle, Network).is_none() || joins_hosts(bundle, Network, "net") {
+            fail!("{name} would change the host's network; give the container a network namespace of its own");
         }
     }
     if bundle.spec.hostname().as_ref().is_some_and(|name| name.len() > 64) {
         fail!("hostname is too long: the limit is 64 bytes");
+    } else if is_given(bundle.spec.hostname()) && joins_hosts(bundle, Uts, "uts") {
+        fail!("hostname would change the host's name; give the container a uts namespace of its own");
     }
     // Every container of a pod asks for this, and few have a use for it.
     if !is_new(bundle, Ipc) {

@@ -116,6 +116,8 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     let Some(bundle) = Bundle::new() else { return };
     let linux = |key: &str, value: Value| json!({ "linux": { key: value } });
     let process = |key: &str, value: Value| json!({ "process": { key: value } });
+    let in_copy =
+        |key: &str| json!({ "mounts": [mount("/etc", "tmpfs", "", "tmpcopyup")], "linux": { key: ["/etc/passwd"] } });
     for (changes, words) in [
         (json!({ "ociVersion": "2.0.0" }), "ociVersion"),
         (json!({ "root": { "path": "absent" } }), "root.path"),
@@ -125,6 +127,9 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (json!({ "mounts": [mount("/a", "bind", "/dev/zero", "bind")] }), "the device /dev/zero"),
         (json!({ "mounts": [mount("/proc/a", "tmpfs", "", "")] }), "/proc/a"),
         (json!({ "mounts": [mount("/etc", "bind", "config.json", "bind")] }), "can't mount a file at /etc"),
+        (in_copy("maskedPaths"), "linux.maskedPaths: /etc/passwd, inside a tmpfs"),
+        (in_copy("readonlyPaths"), "linux.readonlyPaths: /etc/passwd, inside a tmpfs"),
+        (process("terminal", json!(true)), "standard input isn't one"),
         (linux("devices", json!([{ "path": "/dev/fuse", "type": "c", "major": 10, "minor": 229 }])), "/dev/fuse"),
         (linux("namespaces", json!([{ "type": "mount" }])), "pid namespace"),
         (linux("uidMappings", json!([{ "containerID": 0, "hostID": 100_000, "size": 65536 }])), "linux.uidMappings"),
@@ -141,4 +146,37 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         bundle.run("true", changes).refuses(125, words);
         bundle.runtime("list -q").run().prints("");
     }
+}
+
+#[test]
+fn the_callers_namespaces_are_never_changed_or_passed_off_as_new() {
+    let Some(bundle) = Bundle::new() else { return };
+    let with = |namespace: Value, sysctl: Value| json!({ "linux": { "namespaces": [{ "type": "pid" }, namespace], "sysctl": sysctl } });
+    let joining = |kind: &str, name: &str| json!({ "type": kind, "path": format!("/proc/self/ns/{name}") });
+    for (changes, words) in [
+        (with(joining("network", "net"), json!({ "net.ipv4.ip_default_ttl": "9" })), "the host's network"),
+        (with(joining("uts", "uts"), json!({})), "the host's name"),
+        (with(json!({ "type": "user" }), json!({})), "a user namespace for root"),
+    ] {
+        // The caller's are made for the test, and it is root in them.
+        bundle.configure("true", changes).runtime("run one").under(&["unshare", "-Urmnu"]).run().refuses(125, words);
+    }
+}
+
+#[test]
+fn a_read_only_copy_has_the_files_and_a_container_does_not_split() {
+    let Some(bundle) = Bundle::new() else { return };
+    let script = "exec 2>&1; cat /var/www/index.html; touch /var/new; echo ro=/ > /dev/graphene/split";
+    let outcome = bundle.run(script, json!({ "mounts": [mount("/var", "tmpfs", "", "ro tmpcopyup")] }));
+    let lines: Vec<_> = outcome.stdout.lines().map(|line| line.rsplit(": ").next().unwrap()).collect();
+    assert_eq!(lines, ["served", "Read-only file system", "Operation not supported"], "{outcome}");
+}
+
+#[test]
+fn spec_writes_a_bundle_that_runs() {
+    let Some(bundle) = Bundle::new() else { return };
+    bundle.runtime("spec").run().success();
+    bundle.runtime("spec --rootless").run().refuses(125, "config.json exists");
+    let mut shell = bundle.runtime("run one").start_on_terminal();
+    shell.expect("# ").send("touch /tmp/new && exit 5\n").finish().ends(Status::Exited(5));
 }

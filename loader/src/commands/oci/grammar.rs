@@ -1,6 +1,6 @@
 //! The command line of `graphene-oci`, which is runc's.
 
-use crate::commands::file_option;
+use crate::commands::{file_option, flag};
 use clap::{Arg, ArgAction, Command, value_parser};
 
 const EPILOGUE: &str = "\
@@ -31,16 +31,13 @@ const EXAMPLES: &[&str] = &[
     "checkpoint --image-path ./saved one",
     "restore --image-path ./saved --bundle ./bundle one",
     "features",
+    "spec --bundle ./bundle",
 ];
 
 fn with_example(command: Command) -> Command {
     let own = EXAMPLES.iter().filter(|line| line.split(' ').next() == Some(command.get_name()));
     let lines: String = own.map(|line| format!("\n  graphene-oci {line}")).collect();
     command.after_help(format!("Examples:{lines}"))
-}
-
-fn flag(name: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
 }
 
 fn option(name: &'static str, value: &'static str, help: &'static str) -> Arg {
@@ -70,9 +67,12 @@ fn attaching(name: &'static str, about: &'static str) -> Command {
     ])
 }
 
+fn bundle() -> Arg {
+    directory("bundle", "The bundle; by default the current directory").short('b')
+}
+
 fn creating(name: &'static str, about: &'static str) -> Command {
-    let bundle = directory("bundle", "The bundle; by default the current directory").short('b');
-    attaching(name, about).arg(bundle).args(moot(&["no-pivot", "no-new-keyring", "no-subreaper"], &[]))
+    attaching(name, about).arg(bundle()).args(moot(&["no-pivot", "no-new-keyring", "no-subreaper"], &[]))
 }
 
 pub fn grammar() -> Command {
@@ -147,6 +147,10 @@ pub fn grammar() -> Command {
                 .args(image())
                 .arg(detach()),
             Command::new("features").about("Print what a bundle may ask for, as JSON"),
+            Command::new("spec")
+                .about("Write a config.json that runs a shell in the bundle's rootfs")
+                .arg(bundle())
+                .args(moot(&["rootless"], &[])),
         ])
         .mut_subcommands(with_example)
 }

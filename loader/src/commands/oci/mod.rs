@@ -11,11 +11,10 @@ use crate::text::{excerpt, show};
 use clap::ArgMatches;
 use oci_spec::runtime::Process;
 use serde_json::Value;
-use std::path::Path;
 
 #[rustfmt::skip]
 const LATER: &[&str] = &[
-    "events", "spec", "--tcp-established", "--pre-dump", "--parent-path", "--lazy-pages", "--page-server", "--status-fd",
+    "events", "--tcp-established", "--pre-dump", "--parent-path", "--lazy-pages", "--page-server", "--status-fd",
     "--lsm-profile", "--lsm-mount-context", "--process-label", "--apparmor", "--cap", "--cgroup", "--ignore-paused",
 ];
 
@@ -34,7 +33,10 @@ fn run() -> Result<u8> {
     }
     let Some(global) = super::parse(grammar(), &words, LATER)? else { return Ok(0) };
     let (command, matches) = global.subcommand().expect("it is required");
-    if command == "features" {
+    let bundle = || file(matches, "bundle").map(|path| path.unwrap_or(".".into()));
+    if command == "spec" {
+        return oci::write_spec(&bundle()?).map(|()| 0);
+    } else if command == "features" {
         return print(&format!("{:#}\n", oci::features())).map(|()| 0);
     }
     let store = Store::new(file(&global, "root")?)?;
@@ -43,7 +45,7 @@ fn run() -> Result<u8> {
         "create" | "run" | "restore" => {
             let creation = Creation {
                 attachment: attachment(matches, command == "create" || is_set(matches, "detach"))?,
-                bundle: Bundle::load(file(matches, "bundle")?.as_deref().unwrap_or(Path::new(".")))?,
+                bundle: Bundle::load(&bundle()?)?,
                 uses_systemd: global.get_flag("systemd-cgroup"),
                 image: if command == "restore" { file(matches, "image-path")? } else { None },
                 starts: command != "create",

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
@@ -72,14 +72,7 @@ pub fn decompress<'a>(source: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a>,
 
 /// `path` from the top, which it can't leave.
 fn normal(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut normal, component| {
-        match component {
-            Component::Normal(name) => normal.push(name),
-            Component::ParentDir => _ = normal.pop(),
-            _ => {}
-        }
-        normal
-    })
+    crate::paths::tidy(path).iter().filter(|name| *name != "/").collect()
 }
 
 /// Keeps a copy of what is read.

@@ -155,6 +155,10 @@ impl Deputies {
             _ if standing.plan.basic || standing.plan.enclave.is_some() => {
                 Err(Refusal::new(Errno::OPNOTSUPP, "", "this host doesn't split"))
             }
+            // A split would have private directories and a resolver that the bundle knows nothing of.
+            _ if standing.plan.config.container.is_some() => {
+                Err(Refusal::new(Errno::OPNOTSUPP, "", "a container doesn't split"))
+            }
             None => Err(Refusal::new(Errno::NOSPC, "", "nested too deeply")),
             Some(&most) if self.deputies.borrow().len() >= most => {
                 Err(Refusal::new(Errno::AGAIN, "", "too many at once"))
