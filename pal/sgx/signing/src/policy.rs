@@ -14,10 +14,13 @@ pub struct Policy {
     /// The program and its arguments, for messages.
     pub command: Vec<String>,
     /// The measured variables, as `NAME=VALUE`. Like the next two, it is for whoever inspects the manifest.
+    #[serde(default)]
     pub environment: Vec<String>,
     /// Where the program starts.
+    #[serde(default)]
     pub directory: String,
     /// Its user and group.
+    #[serde(default)]
     pub user: (u32, u32),
     /// The variables that the host is to offer.
     pub pass_env: Vec<String>,
