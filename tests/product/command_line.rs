@@ -33,7 +33,7 @@ fn each_mistake_is_named() {
         ("--rw .:/data:rw true", "leave out the last"),
         ("--env =x true", "--env needs a name"),
         ("--entry sideways true", "rewrite, trap"),
-        ("--host windows true", "use linux, linux-basic, sgx or sgx-sim"),
+        ("--host windows true", "linux, linux-basic, sgx, sgx-sim"),
         ("--host sgx true", "only a signed manifest"),
         ("--listen 127.0.0.1:99999 true", "--listen: bad rule `127.0.0.1:99999`"),
         ("--trace=absent/log true", "can't write to absent/log"),

@@ -17,7 +17,9 @@ def child(body):
     pid = os.fork()
     if not pid:
         try: os._exit(body() or 0)
-        finally: sys.excepthook(*sys.exc_info()); os._exit(99)
+        finally:
+            sys.excepthook(*sys.exc_info())
+            os._exit(99)
     return pid
 
 def status(pid): return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
