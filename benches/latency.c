@@ -1,10 +1,14 @@
 // `latency NAME` repeats one operation, and prints the nanoseconds that it takes: the median of nine batches.
+// `latency NAME KIND COUNT` first makes that many threads, descriptors, mappings or processes, which stay idle.
 #include "../tests/guests/check.h"
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -42,6 +46,24 @@ static void start_mirror(int outward[2], int homeward[2]) {
     _exit(0);
 }
 
+static void *map_page(int rights) { return CHECK_OK(mmap(NULL, 4096, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)); }
+
+static void add_crowd(const char *kind, int count) {
+    struct rlimit files;
+    CHECK_OK(getrlimit(RLIMIT_NOFILE, &files));
+    CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}));
+    for (int i = 0; i < count; i++) {
+        if (!strcmp(kind, "threads"))
+            thread(sleep_for_ever);
+        if (!strcmp(kind, "descriptors"))
+            CHECK_OK(open("data", O_RDONLY));
+        if (!strcmp(kind, "mappings"))
+            map_page(i % 2 ? PROT_READ : PROT_NONE);
+        if (!strcmp(kind, "processes") && CHECK_OK(fork()) == 0)
+            prctl(PR_SET_PDEATHSIG, SIGKILL), pause(), _exit(0);
+    }
+}
+
 static void prepare(const char *name) {
     int one[2], two[2];
     signal(SIGUSR1, on_signal);
@@ -68,6 +90,7 @@ static void stat_cached(void) { CHECK_OK(stat(system_file, &(struct stat){})); }
 static void stat_data(void) { CHECK_OK(stat("data", &(struct stat){})); }
 static void open_cached(void) { close(CHECK_OK(open(system_file, O_RDONLY))); }
 static void open_data(void) { close(CHECK_OK(open("data", O_RDONLY))); }
+static void map_and_unmap(void) { CHECK_OK(munmap(map_page(PROT_READ | PROT_WRITE), 4096)); }
 static void echo(void) { CHECK(write(near_end, &byte, 1) == 1 && read(far_end, &byte, 1) == 1); }
 static void hand_over(void) { CHECK(!sem_post(&turns[1]) && !sem_wait(&turns[0])); }
 static void start_thread(void) { CHECK_EQ(pthread_join(thread(nothing), NULL), 0); }
@@ -97,8 +120,9 @@ static const struct {
 } operations[] = {
     {"getppid", call_getppid}, {"sigprocmask", call_sigprocmask}, {"signal", handle_signal}, {"pread", call_pread},
     {"pwrite", call_pwrite}, {"stat-cached", stat_cached}, {"stat", stat_data}, {"open-cached", open_cached},
-    {"open", open_data}, {"pipe", echo}, {"unix", echo}, {"futex", hand_over}, {"thread", start_thread},
-    {"fork", fork_child}, {"fork-64M", fork_child}, {"spawn", spawn}, {"spawn-1000-threads", spawn},
+    {"open", open_data}, {"mmap", map_and_unmap}, {"pipe", echo}, {"unix", echo}, {"futex", hand_over},
+    {"thread", start_thread}, {"fork", fork_child}, {"fork-64M", fork_child}, {"spawn", spawn},
+    {"spawn-1000-threads", spawn},
 };
 
 static long batch(void (*run)(void), long repeats) {
@@ -119,6 +143,8 @@ int main(int count, char **arguments) {
         if (count == 1 || strcmp(arguments[1], operations[i].name))
             continue;
         prepare(arguments[1]);
+        if (count == 4)
+            add_crowd(arguments[2], atoi(arguments[3]));
         long repeats = 1, spans[9];
         batch(operations[i].run, 1);
         while (batch(operations[i].run, repeats) < 10000000)
