@@ -34,6 +34,17 @@ fn a_busy_site_is_rewritten_in_every_kind_of_executable() {
 }
 
 #[test]
+fn the_programs_of_a_busy_shell_hardly_trap() {
+    let traps = |programs: u64| {
+        let (scratch, script) = (Scratch::default(), format!("for i in {{1..{programs}}}; do /bin/true; done; :"));
+        launch(&scratch, "--stats=stats.json").args(shell(&script)).run().success();
+        count(&stats(&scratch), "entries", "trapped")
+    };
+    let (first, later) = (traps(2) - traps(1), (traps(60) - traps(40)) / 20);
+    assert!(later * 3 < first, "the second program trapped {first} times, and a later one {later}");
+}
+
+#[test]
 fn nothing_is_rewritten_on_request() {
     let scratch = Scratch::default();
     compile_caller(&scratch, Link::DYNAMIC);

@@ -109,6 +109,12 @@ impl Location {
         self.host().map(|node| super::host_node::locate(node.place())).transpose()
     }
 
+    /// Opens a file that the host stores, to be read by the libOS itself.
+    pub fn open_on_host(&self) -> Result<pal_abi::Handle> {
+        ensure!(!self.is_in_vault() && !self.is_nowhere(), ENXIO);
+        host::open(&pal_abi::Uri::File(super::host_node::request(self.place()?, pal_abi::Access::Read)))
+    }
+
     /// Whether the libOS decrypts or verifies it, and the host knows nothing of it.
     pub(super) fn is_in_vault(&self) -> bool {
         self.host().is_some_and(|node| crate::vaults::is_ours(node.place().base))

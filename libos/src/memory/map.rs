@@ -180,6 +180,7 @@ impl Space {
             region.origin = Origin::File(zeros.clone(), 0);
         }
         match (&region.origin, request.stream.or(zeros.as_ref().and_then(|zeros| zeros.zeros.as_deref()))) {
+            (_, Some(stream)) if self.map_patched_copy(&region, stream).is_some() => Ok(()),
             (Origin::File(_, offset), Some(stream)) => host::map_stream(stream, *offset, mapping),
             _ => host::map_zeroed(mapping),
         }

@@ -145,14 +145,17 @@ impl Regions {
         self.before(range.end).is_none_or(|region| region.range.end <= range.start)
     }
 
+    /// The regions that have pages in `range`, from the highest down.
+    pub fn overlapping(&self, range: Range) -> impl Iterator<Item = &Region> {
+        let below = self.by_start.range(..range.end).rev().map(|(_, region)| region);
+        below.take_while(move |region| region.range.overlaps(range))
+    }
+
     /// The regions in `range`, cut to it.
     pub fn parts(&self, range: Range) -> Vec<Region> {
-        let first = self.at(range.start).map_or(range.start, |region| region.range.start);
-        let inside = self.by_start.range(first..range.end).map(|(_, region)| region);
-        inside
-            .filter(|region| region.range.overlaps(range))
-            .map(|region| region.over(region.range.intersection(range)))
-            .collect()
+        let mut parts: Vec<_> = self.overlapping(range).map(|it| it.over(it.range.intersection(range))).collect();
+        parts.reverse();
+        parts
     }
 
     /// Room in the arena: the top of the smallest gap that is sure to do.

@@ -15,7 +15,7 @@ const LONGEST_INSTRUCTION: usize = 15;
 /// The most code that a trampoline copies.
 const MAX_COPIED: usize = 40;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Plan {
     /// The instruction that becomes a jump. It and the rest up to the site can run at any address.
     pub replaced: Range,

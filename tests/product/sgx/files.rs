@@ -6,8 +6,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::Path;
 
-const CHANGED: &str =
-    "graphene: the trusted file /data/text has changed or gone since it was signed, or can't be read; restore it, or sign again\n";
+const CHANGED: &str = "graphene: the trusted file /data/text has changed or gone since it was signed, or can't be read; restore it, or sign again\n";
 
 #[test]
 fn names_links_and_modes_are_the_signed_ones() {

@@ -20,11 +20,14 @@ linux_flags! {
 fn wait(task: &Task, which: Which, flags: WaitFlags) -> Result<Option<Record>> {
     let attempt =
         |member: &mut coordination::Member| member.wait(task.process.pid, which, WaitOptions(flags.bits())).transpose();
-    if flags.contains(WaitFlags::WNOHANG) {
-        return Ok(coordination::with_member(attempt).transpose()?);
+    let child = match flags.contains(WaitFlags::WNOHANG) {
+        true => coordination::with_member(attempt).transpose()?,
+        false => Some(task.process.children.wait_for(task, Deadline::NEVER, || coordination::with_member(attempt))??),
+    };
+    if child.is_some_and(|child| child.execed) {
+        task.memory.lock().note_program_of_child();
     }
-    let child = task.process.children.wait_for(task, Deadline::NEVER, || coordination::with_member(attempt))??;
-    Ok(Some(child))
+    Ok(child)
 }
 
 pub fn wait4(
