@@ -4,7 +4,7 @@
 //! its own.
 #![allow(unsafe_code)]
 
-use crate::host::pal;
+use crate::host::{has_one_thread, pal};
 use crate::lock_order::Class;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -20,7 +20,8 @@ const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 
-// SAFETY: only a swap that finds `FREE` takes the lock, and only `unlock` stores `FREE`.
+// SAFETY: only a swap that finds `FREE` takes the lock, and only `unlock` stores `FREE`. For a lone thread a load and a
+// store are such a swap, since no exception handler takes a lock.
 unsafe impl<T: ?Sized> lock_api::RawMutex for RawMutex<T> {
     const INIT: Self = Self(AtomicU32::new(FREE), Class::new());
     type GuardMarker = lock_api::GuardSend;
@@ -42,14 +43,20 @@ unsafe impl<T: ?Sized> lock_api::RawMutex for RawMutex<T> {
     #[inline]
     unsafe fn unlock(&self) {
         self.1.note_released();
-        if self.0.swap(FREE, Release) == CONTENDED {
-            wake_word(&self.0, 1);
+        if has_one_thread() {
+            self.0.store(FREE, Release);
+        } else if self.0.swap(FREE, Release) == CONTENDED {
+            wake_contender(&self.0);
         }
     }
 }
 
-#[inline]
+#[inline(always)]
 fn take(lock: &AtomicU32) -> bool {
+    if has_one_thread() && lock.load(Acquire) == FREE {
+        lock.store(HELD, Relaxed);
+        return true;
+    }
     lock.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
 }
 
@@ -66,14 +73,20 @@ fn lock_contended(lock: &AtomicU32) {
     }
 }
 
+#[cold]
+fn wake_contender(lock: &AtomicU32) {
+    wake_word(lock, 1);
+}
+
 /// Sleeps while `word` holds `expected`. It may return for no reason.
+#[inline(always)]
 pub fn wait_on_word(word: &AtomicU32, expected: u32, wait: Wait) -> pal_abi::Result<()> {
     let event = pal().synchronization_event_create(EventState::Word(word.as_ptr() as usize))?;
     let mut items = [WaitItem { expected, ..WaitItem::new(&event) }];
     pal().objects_wait_any(items.as_mut_slice().into(), &wait).map(drop)
 }
 
-#[cold]
+#[inline(always)]
 pub fn wake_word(word: &AtomicU32, limit: u32) {
     if let Ok(event) = pal().synchronization_event_create(EventState::Word(word.as_ptr() as usize)) {
         let _ = pal().event_set(&event, limit);

@@ -61,6 +61,7 @@ impl<'a> Pollable<'a> {
 pub enum BusyKind<'a> {
     Regular(&'a HostFile),
     Stream(&'a crate::io::Stream),
+    Socket(&'a crate::net::SocketFile),
     Other,
 }
 
@@ -228,6 +229,7 @@ impl File {
         let outcome = match self.ops().busy_kind() {
             BusyKind::Regular(file) => file.read(io, buffers),
             BusyKind::Stream(stream) => stream.read(io, buffers),
+            BusyKind::Socket(socket) => socket.read(io, buffers),
             BusyKind::Other => self.ops().read(io, buffers),
         };
         self.note_read(outcome);
@@ -243,6 +245,7 @@ impl File {
         let outcome = match self.ops().busy_kind() {
             BusyKind::Regular(file) => file.write(io, buffers),
             BusyKind::Stream(stream) => stream.write(io, buffers),
+            BusyKind::Socket(socket) => socket.write(io, buffers),
             BusyKind::Other => self.ops().write(io, buffers),
         };
         self.note_write(outcome, || buffers.total());

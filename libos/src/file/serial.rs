@@ -34,6 +34,11 @@ impl File {
         self.serial.get()
     }
 
+    /// Whether it has ever been prepared for another picoprocess, or a checkpoint.
+    pub(super) fn may_be_shared(&self) -> bool {
+        self.serial.0.load(Relaxed) != 0
+    }
+
     pub fn mark_standard(&self, number: u8) {
         self.serial.0.store(u64::from(number) + 1, Relaxed);
     }

@@ -2,6 +2,7 @@
 
 use super::File;
 use crate::errno::Result;
+use crate::fs::HostFile;
 use crate::host;
 use crate::ipc::cell::{Cell, Value};
 use crate::syscall::linux_flags;
@@ -93,7 +94,8 @@ impl File {
     /// The flags, with the changes that other processes have made.
     pub fn current_flags(&self, task: &Task) -> Result<OpenFlags> {
         let known = self.flags();
-        if known.contains(OpenFlags::O_PATH) {
+        let is_ours_alone = || !self.may_be_shared() && self.downcast::<HostFile>().is_some_and(HostFile::is_deferred);
+        if known.contains(OpenFlags::O_PATH) || is_ours_alone() {
             return Ok(known);
         }
         let mut mode = known.stream_mode();

@@ -48,7 +48,9 @@ impl Target {
     pub fn set_owner(&self, task: &Task, new_user: Option<u32>, new_group: Option<u32>) -> Result<()> {
         let user = &task.credentials;
         self.change(|stream, on_host| {
-            ensure!(self.location().is_none_or(|location| location.mount().is_writable()), EROFS);
+            // Which mount a file is in may take a call to learn.
+            let is_written = matches!(self, Self::File(file) if file.flags().can_write());
+            ensure!(is_written || self.location().is_none_or(|location| location.mount().is_writable()), EROFS);
             let file = ownership::as_seen_by_guest(*on_host);
             let old = Owner::of(&file);
             let mut new = Owner { user: new_user.unwrap_or(old.user), group: new_group.unwrap_or(old.group), ..old };

@@ -145,6 +145,11 @@ impl HostFile {
         self.opening.stream()
     }
 
+    /// Whether this picoprocess opens it on first need, so that its stream is no twin of another.
+    pub fn is_deferred(&self) -> bool {
+        matches!(self.opening, Opening::Deferred(..))
+    }
+
     fn length(&self) -> Result<u64> {
         Ok(metadata_of_stream(self.stream()?)?.size)
     }

@@ -72,7 +72,7 @@ pub(super) fn metadata_of_stream(stream: &Handle) -> Result<Metadata> {
     Ok(metadata)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn metadata_at(place: &Place<'_>) -> Result<Metadata> {
     let mut metadata = Metadata::default();
     pal().stream_attr_query(place, Query::Metadata(&mut metadata))?;

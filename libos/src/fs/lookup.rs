@@ -68,7 +68,7 @@ pub(super) struct Name<'a> {
     pub wants_directory: bool,
 }
 
-#[inline]
+#[inline(always)]
 fn host_metadata(place: Place<'_>, _directory: &Location) -> Result<Option<Metadata>> {
     Ok(Some(metadata_at(&place)?).filter(|found| !is_stand_in(found)))
 }

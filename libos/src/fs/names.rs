@@ -1,6 +1,6 @@
 //! Making and removing the entries of directories. Errors come in the order of Linux's.
 
-use super::host_node::{HostNode, request};
+use super::host_node::{HostNode, Regime, request};
 use super::lookup::Name;
 use super::permission::{self, Want};
 use super::survey;
@@ -154,6 +154,15 @@ pub(super) fn existing_file(task: &Task, at: &Name<'_>) -> Result<Location> {
     at.file(task)?.ok_or_else(|| denial::missing(&at.directory, at.name, Denial::Hidden))
 }
 
+/// Has the host check and unlink in one call. `None` leaves the call, or the choice of its error, to the libOS.
+fn unlink_in_view(task: &Task, at: &Name<'_>) -> Option<()> {
+    let directory = at.directory.host().filter(|node| node.regime == Regime::Viewed)?.held()?;
+    let is_mount = at.directory.point().is_some_and(|point| point.child(at.name).is_some());
+    let is_up_to_host = permission::host_checks_suffice(&task.credentials) && !ownership::must_record(task, 0);
+    (is_up_to_host && !is_mount && !at.wants_directory).then_some(())?;
+    host::change(directory, &Change::Unlink(at.name.into())).ok().map(drop)
+}
+
 /// unlink(2), or rmdir(2).
 pub fn remove(lookup: &Lookup<'_>, is_directory: bool) -> Result<()> {
     let (task, at) = (lookup.task, lookup.name()?);
@@ -163,6 +172,9 @@ pub fn remove(lookup: &Lookup<'_>, is_directory: bool) -> Result<()> {
         b"." => return Err(Errno::EINVAL),
         b".." => return Err(Errno::ENOTEMPTY),
         _ => return Err(Errno::EBUSY),
+    }
+    if !is_directory && unlink_in_view(task, &at).is_some() {
+        return Ok(());
     }
     permission::changing(&at.directory, at.name, || {
         let file = existing_file(task, &at)?;

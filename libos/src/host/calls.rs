@@ -66,7 +66,7 @@ impl Calls {
         if is_ours(stream) { calls::set_length(stream, change) } else { self.0.stream_set_length(stream, change) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stream_attr_query(self, place: &Place<'_>, query: Query<'_>) -> Result<u64> {
         if is_ours(place.base) {
             aside(|| calls::query_place(place, query))

@@ -3,14 +3,17 @@
 
 use crate::errno::{Errno, Result};
 use alloc::boxed::Box;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use once_cell::race::OnceRef;
 use pal_abi::{Allocation, Created, Creation, Handle, MapFlags, Mapping, PageChange, Pal, Protection, Range, Start};
 
 static PAL: OnceRef<'static, Pal> = OnceRef::new();
 static START: OnceRef<'static, Start> = OnceRef::new();
+static HAS_ONE_THREAD: AtomicBool = AtomicBool::new(false);
 
+/// For the first thread of a picoprocess.
 pub fn init(pal: &'static Pal, start: &'static Start) {
+    HAS_ONE_THREAD.store(true, Relaxed);
     PAL.get_or_init(|| pal);
     START.get_or_init(|| start);
 }
@@ -24,6 +27,12 @@ pub fn bare() -> &'static Pal {
 #[inline]
 pub fn start() -> &'static Start {
     START.get().expect("no host")
+}
+
+/// Whether no second thread has started since this picoprocess began, or was copied.
+#[inline(always)]
+pub fn has_one_thread() -> bool {
+    HAS_ONE_THREAD.load(Relaxed)
 }
 
 /// A handle that the libOS serves itself. `value` isn't 0.
@@ -105,6 +114,7 @@ pub fn spawn<F: FnOnce() + Send + 'static>(body: F) -> Result<Handle> {
         end_thread()
     }
     let body = Box::into_raw(Box::new(body));
+    HAS_ONE_THREAD.store(false, Relaxed);
     bare().thread_create(run::<F>, body as usize).map_err(|_| {
         // SAFETY: no thread started, so the box is still ours.
         drop(unsafe { Box::from_raw(body) });
@@ -136,6 +146,7 @@ pub fn copy_picoprocess(mode: Creation, _world: &crate::task::StoppedWorld) -> R
     // SAFETY: every other thread is parked in a wait, and holds no lock.
     let created = unsafe { bare().process_create(mode) }?;
     if created.process.value() == Handle::NONE.value() {
+        HAS_ONE_THREAD.store(true, Relaxed);
         crate::vaults::become_copy();
     }
     Ok(created)

@@ -37,7 +37,7 @@ impl<'a> Blocking<'a> {
     }
 
     /// Makes a transfer on `stream`. In the common case that is one host call, which does the waiting too.
-    #[inline]
+    #[inline(always)]
     pub fn transfer<T>(
         &self,
         stream: &Handle,
@@ -45,8 +45,20 @@ impl<'a> Blocking<'a> {
         mut call: impl FnMut(&Transfer) -> pal_abi::Result<T>,
     ) -> Result<T> {
         if !self.refuses && self.deadline.is_none() && core::ptr::eq(stream, self.own) {
-            return self.task.wait_in_host(|| call(&Transfer::next(options | TransferFlags::INTERRUPTIBLE)));
+            return self.task.wait_in_host(
+                #[inline(always)]
+                || call(&Transfer::next(options | TransferFlags::INTERRUPTIBLE)),
+            );
         }
+        self.transfer_when_ready(stream, options, &mut call)
+    }
+
+    fn transfer_when_ready<T>(
+        &self,
+        stream: &Handle,
+        options: TransferFlags,
+        call: &mut dyn FnMut(&Transfer) -> pal_abi::Result<T>,
+    ) -> Result<T> {
         let mut flags = options | TransferFlags::NO_WAIT;
         loop {
             match call(&Transfer::next(flags)) {

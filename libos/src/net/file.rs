@@ -3,7 +3,7 @@
 use super::{Control, MessageFlags, Outgoing, Socket, outside};
 use crate::checkpoint::{Outcome, Saving};
 use crate::errno::{Errno, Result, ensure};
-use crate::file::{File, FileOps, Io, OpenFlags, Pollable};
+use crate::file::{BusyKind, File, FileOps, Io, OpenFlags, Pollable};
 use crate::guest::{GuestPtr, Sinks};
 use crate::host;
 use crate::snapshot::{Restorer, Save, Saver};
@@ -79,11 +79,17 @@ impl SocketFile {
 }
 
 impl FileOps for SocketFile {
+    fn busy_kind(&self) -> BusyKind<'_> {
+        BusyKind::Socket(self)
+    }
+
+    #[inline(always)]
     fn read(&self, io: Io<'_>, buffers: &[Sink<'_>]) -> Result<usize> {
         ensure!(io.position == Position::Next, ESPIPE);
         if buffers.total() == 0 { Ok(0) } else { self.socket().receive(io.task, buffers, MessageFlags::empty(), None) }
     }
 
+    #[inline(always)]
     fn write(&self, io: Io<'_>, data: &[Source<'_>]) -> Result<usize> {
         ensure!(io.position == Position::Next, ESPIPE);
         self.socket()

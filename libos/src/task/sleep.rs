@@ -68,6 +68,7 @@ impl Carrier {
     }
 
     /// Sleeps until woken. It may return for no reason.
+    #[inline(always)]
     pub(super) fn sleep(&self, wait: Wait) -> pal_abi::Result<()> {
         let outcome = match self.state.compare_exchange(AWAKE, ASLEEP, SeqCst, SeqCst) {
             Ok(_) => wait_on_word(&self.state, ASLEEP, wait),

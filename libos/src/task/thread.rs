@@ -105,7 +105,10 @@ impl Thread {
     /// Waking is a full barrier, so that `membarrier` can leave sleepers alone.
     #[inline]
     pub fn set_sleeping(&self, sleeping: bool) {
-        self.sleeping.store(sleeping, if sleeping { Release } else { SeqCst });
+        match sleeping || crate::host::has_one_thread() {
+            true => self.sleeping.store(sleeping, Release),
+            false => self.sleeping.store(sleeping, SeqCst),
+        }
     }
 
     /// Makes it end before it runs the guest again.

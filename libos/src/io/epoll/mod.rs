@@ -139,9 +139,13 @@ impl Epoll {
         if has_company {
             self.in_host.lock().push(carrier.clone());
         }
-        let outcome = task.wait_in_host(|| {
-            self.own.is_empty().then(|| read_set(set, sink_part(buffer, 0, usize::MAX), deadline)).transpose()
-        });
+        let outcome = task.wait_in_host(
+            #[inline(always)]
+            || match self.own.is_empty() {
+                true => read_set(set, sink_part(buffer, 0, usize::MAX), deadline).map(Some),
+                false => Ok(None),
+            },
+        );
         if has_company {
             self.in_host.lock().retain(|other| !Arc::ptr_eq(other, carrier));
         }

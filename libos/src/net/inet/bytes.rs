@@ -20,14 +20,37 @@ impl MessageFlags {
 }
 
 impl InetSocket {
-    #[inline]
+    #[inline(always)]
+    pub(super) fn write_bytes(
+        &self,
+        blocking: &Blocking<'_>,
+        data: &[Source<'_>],
+        options: TransferFlags,
+    ) -> Result<usize> {
+        blocking.transfer(
+            &self.stream,
+            options,
+            #[inline(always)]
+            |how| pal().stream_write(&self.stream, how, data.into()),
+        )
+    }
+
+    #[inline(always)]
+    fn read_bytes(&self, blocking: &Blocking<'_>, to: &[Sink<'_>], options: TransferFlags) -> Result<usize> {
+        blocking.transfer(
+            &self.stream,
+            options,
+            #[inline(always)]
+            |how| pal().stream_read(&self.stream, how, to.into()),
+        )
+    }
+
+    #[inline(always)]
     pub(super) fn send_bytes(&self, task: &Task, Outgoing { data, flags, .. }: Outgoing<'_>) -> Result<usize> {
         // Linux's answer where clients may not use Fast Open.
         ensure!(!flags.contains(MessageFlags::MSG_FASTOPEN), EOPNOTSUPP);
         let blocking = Blocking::to_send(task, self, flags);
-        let write = |data: &[Source<'_>], options| {
-            blocking.transfer(&self.stream, options, |how| pal().stream_write(&self.stream, how, data.into()))
-        };
+        let write = |data: &[Source<'_>], options| self.write_bytes(&blocking, data, options);
         let (total, more) = (data.total(), flags.to_host(MessageFlags::MSG_MORE, TransferFlags::MORE));
         let write_rest = |done: usize| match flags.contains(MessageFlags::MSG_OOB) {
             false => write(&Vec::from_iter(data.part(done, total)), more),
@@ -36,13 +59,13 @@ impl InetSocket {
         };
         let done = match task.restart.progress.take() {
             0 if flags.contains(MessageFlags::MSG_OOB) && total > 0 => write_rest(0)?,
-            0 => write(data, more)?,
+            0 => self.write_bytes(&blocking, data, more)?,
             done => done,
         };
         if done == total { Ok(done) } else { complete(task, done, total, write_rest) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive_bytes(
         &self,
         task: &Task,
@@ -59,15 +82,14 @@ impl InetSocket {
             details.into_iter().for_each(|details| details.flags |= MessageFlags::MSG_OOB);
         }
         let blocking = Blocking::to_receive(task, self, flags);
-        let read = |to: &[Sink<'_>]| {
-            blocking.transfer(&self.stream, options, |how| pal().stream_read(&self.stream, how, to.into()))
-        };
         let len = match task.restart.progress.take() {
-            0 => read(to)?,
+            0 => self.read_bytes(&blocking, to, options)?,
             done => done,
         };
         if len > 0 && options == TransferFlags::FILL {
-            return complete(task, len, to.total(), |done| read(&Vec::from_iter(to.part(done, usize::MAX))));
+            return complete(task, len, to.total(), |done| {
+                self.read_bytes(&blocking, &Vec::from_iter(to.part(done, usize::MAX)), options)
+            });
         }
         Ok(len)
     }

@@ -19,7 +19,7 @@ const MAX_HELD: usize = 65507;
 pub type Held = (Vec<u8>, Option<Label>);
 
 impl InetSocket {
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_datagram(
         &self,
         task: &Task,
@@ -66,24 +66,22 @@ impl InetSocket {
         Ok((self.peer() != Ok(to)).then_some(to))
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(&self, task: &Task, data: &[Source<'_>], to: Option<Label>, flags: MessageFlags) -> Result<usize> {
         let blocking = Blocking::to_send(task, self, flags);
-        let write = |how: &Transfer| pal().stream_write(&self.stream, how, data.into());
         let Some(to) = to else {
             // A write of no buffers would send nothing, not an empty datagram.
-            let empty = |how: &Transfer| pal().stream_write(&self.stream, how, [[][..].into()][..].into());
-            let call = |how: &Transfer| if data.total() == 0 { empty(how) } else { write(how) };
-            return blocking.transfer(&self.stream, TransferFlags::empty(), call);
+            let data = if data.total() == 0 { &[[][..].into()] } else { data };
+            return self.write_bytes(&blocking, data, TransferFlags::empty());
         };
         self.toward(to.peer, |peer| {
             let label = Cell::new(Label { peer, ..to });
             let how = Transfer { label: Some(&label), ..Transfer::next(TransferFlags::NO_WAIT) };
-            blocking.retry(&self.stream, || Ok(write(&how)?))
+            blocking.retry(&self.stream, || Ok(pal().stream_write(&self.stream, &how, data.into())?))
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive_datagram(
         &self,
         task: &Task,
@@ -98,9 +96,12 @@ impl InetSocket {
         let known = details.as_ref().map(|_| self.peer().ok().filter(|_| !self.wants_labels()));
         let from = Cell::new(Label::to(known.flatten().unwrap_or_default()));
         let label = (known == Some(None)).then_some(&from);
-        let len = Blocking::to_receive(task, self, flags).transfer(&self.stream, options, |how| {
-            pal().stream_read(&self.stream, &Transfer { label, ..*how }, to.into())
-        })?;
+        let len = Blocking::to_receive(task, self, flags).transfer(
+            &self.stream,
+            options,
+            #[inline(always)]
+            |how| pal().stream_read(&self.stream, &Transfer { label, ..*how }, to.into()),
+        )?;
         if let Some(details) = details {
             // After a shutdown, nothing comes from nobody.
             if from.get().peer != Address::default() {

@@ -11,7 +11,7 @@ use crate::file::{Fd, File};
 use crate::net::{Socket, SocketFile};
 use crate::task::Task;
 
-#[inline]
+#[inline(always)]
 fn with_socket_file<T>(task: &Task, fd: Fd, body: impl FnOnce(&File) -> Result<T>) -> Result<T> {
     let file = task.file_of_call(fd)?;
     let outcome = SocketFile::socket_of(&file).and_then(|_| body(&file));

@@ -51,6 +51,7 @@ fn field<T, F>(structure: GuestPtr<T>, offset: usize) -> GuestPtr<F> {
     structure.cast::<u8>().at(offset).cast()
 }
 
+#[inline(always)]
 fn receive(
     task: &Task,
     file: &File,
@@ -65,6 +66,7 @@ fn receive(
     outcome
 }
 
+#[inline(always)]
 fn send(task: &Task, file: &File, message: Outgoing<'_>) -> Result<usize> {
     let (socket, data) = (SocketFile::socket_of(file)?, message.data);
     let signals = socket.kind() == Kind::Stream && !message.flags.contains(MessageFlags::MSG_NOSIGNAL);

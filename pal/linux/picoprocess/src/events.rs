@@ -111,7 +111,7 @@ pub fn clear(event: &Handle) -> Result<()> {
 }
 
 /// Sleeps on the word at `address` while it holds `expected`.
-#[inline]
+#[inline(always)]
 fn sleep(address: usize, scope: u32, expected: u32, wait: &Wait) -> Result<()> {
     let attempt = |interruptible, deadline: Deadline| {
         let time = clock::timespec(clock::for_host(deadline.clock, deadline.time));

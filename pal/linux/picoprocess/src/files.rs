@@ -65,18 +65,22 @@ fn open_place(place: &Place<'_>, how: Opening) -> Result<Owned> {
         [] => b".",
         path => path,
     };
-    terminated(path, |path| {
-        let (flags, permissions) = how.host_flags();
-        let arguments = arguments![base, path.as_ptr(), flags | if follow { 0 } else { O_NOFOLLOW }, permissions];
-        // SAFETY: the kernel only reads.
-        let attempt = |interruptible| unsafe { interruptible::call(interruptible, __NR_openat, arguments) };
-        let fd = match attempt(true) {
-            Err(Errno(PREEMPTED)) if waits_for_peer(place, &how) => return Err(Error::Interrupted),
-            Err(Errno(PREEMPTED)) => attempt(false),
-            result => result,
-        };
-        Ok(Owned(fd? as Fd))
-    })
+    terminated(
+        path,
+        #[inline(always)]
+        |path| {
+            let (flags, permissions) = how.host_flags();
+            let arguments = arguments![base, path.as_ptr(), flags | if follow { 0 } else { O_NOFOLLOW }, permissions];
+            // SAFETY: the kernel only reads.
+            let attempt = |interruptible| unsafe { interruptible::call(interruptible, __NR_openat, arguments) };
+            let fd = match attempt(true) {
+                Err(Errno(PREEMPTED)) if waits_for_peer(place, &how) => return Err(Error::Interrupted),
+                Err(Errno(PREEMPTED)) => attempt(false),
+                result => result,
+            };
+            Ok(Owned(fd? as Fd))
+        },
+    )
 }
 
 /// A directory can be opened again as `.`, and any other file only by the monitor.
@@ -142,7 +146,11 @@ pub fn metadata(place: &Place<'_>) -> Result<Metadata> {
         return monitor::ask(&Request::Metadata(&place.path), &[base]);
     }
     let flags = if follow { 0 } else { AT_SYMLINK_NOFOLLOW };
-    terminated(&place.path, |path| Ok(with_known_owner(host::metadata(base, Some(path), flags)?)))
+    terminated(
+        &place.path,
+        #[inline(always)]
+        |path| Ok(with_known_owner(host::metadata(base, Some(path), flags)?)),
+    )
 }
 
 pub fn metadata_of(file: Fd) -> Result<Metadata> {

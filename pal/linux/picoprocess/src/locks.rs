@@ -18,6 +18,7 @@ fn record(lock: &Lock) -> flock {
     flock { l_type: kind as i16, l_whence: SEEK_SET as i16, l_start: offset as i64, l_len: len as i64, l_pid: 0 }
 }
 
+#[inline(always)]
 fn attempt(file: Fd, lock: &Lock, wait: bool) -> Result<()> {
     let record = record(lock);
     let by_record = |command: u32| (__NR_fcntl, arguments![file, command, &raw const record]);
@@ -38,6 +39,7 @@ fn attempt(file: Fd, lock: &Lock, wait: bool) -> Result<()> {
     Ok(())
 }
 
+#[inline(always)]
 pub fn set(file: Fd, lock: &Lock, wait: bool) -> Result<()> {
     sandbox::require(Capabilities::LOCKS)?;
     match attempt(file, lock, wait) {
