@@ -197,7 +197,7 @@ WORKLOADS: list[Batch | Server] = [
     Batch("shell", "50 pipelines of three programs", shell(PIPELINES)),
     Batch("make", "8 C files, two at a time", shell("make -sB -j2 -C library; nm -D library/library.so | cksum")),
     Batch("grep", "searches `/usr/include/linux` five times", shell("grep -rc ioctl /usr/include/linux{,,,,} | wc")),
-    Batch("sqlite", "1,000 transactions", shell("rm -f notes.db; sqlite3 notes.db < notes.sql")),
+    Batch("sqlite", "1,000 transactions, without fsync", shell("rm -f notes.db; sqlite3 notes.db < notes.sql")),
     Server("nginx", "a 4 kB page, 16 connections", nginx, load_web),
     Server("lighttpd", "a 4 kB page, 16 connections", lighttpd, load_web),
     Server("redis", "`INCR`, 50 connections", redis, load_redis),

@@ -208,3 +208,13 @@ fn pid_1_starts_with_the_sandbox() {
     let code = "print(len({open(f'/proc/{pid}/stat').read().split()[21] for pid in (1, 2)}))";
     launch(&Scratch::default(), "").args(python(code)).run().prints("1");
 }
+
+#[test]
+fn a_fifo_that_is_open_to_write_keeps_its_owner_on_a_read_only_mount() {
+    let scratch = Scratch::default();
+    scratch.native("mkfifo").arg("fifo").run().success();
+    let code = "import errno, os
+try: os.fchown(os.open('fifo', os.O_RDWR), -1, os.getgid())
+except OSError as error: print(errno.errorcode[error.errno])";
+    launch(&scratch, "").args(python(code)).run().prints("EROFS");
+}

@@ -49,8 +49,9 @@ impl Target {
         let user = &task.credentials;
         self.change(|stream, on_host| {
             // Which mount a file is in may take a call to learn.
-            let is_written = matches!(self, Self::File(file) if file.flags().can_write());
-            ensure!(is_written || self.location().is_none_or(|location| location.mount().is_writable()), EROFS);
+            let is_open_to_write = matches!(self, Self::File(file) if file.flags().can_write());
+            let is_writable = is_open_to_write && on_host.kind == FileKind::Regular;
+            ensure!(is_writable || self.location().is_none_or(|location| location.mount().is_writable()), EROFS);
             let file = ownership::as_seen_by_guest(*on_host);
             let old = Owner::of(&file);
             let mut new = Owner { user: new_user.unwrap_or(old.user), group: new_group.unwrap_or(old.group), ..old };

@@ -109,9 +109,9 @@ impl Location {
         self.host().map(|node| super::host_node::locate(node.place())).transpose()
     }
 
-    /// Opens a file that the host stores, to be read by the libOS itself.
-    pub fn open_on_host(&self) -> Result<pal_abi::Handle> {
-        ensure!(!self.is_in_vault() && !self.is_nowhere(), ENXIO);
+    /// Opens a file that the host stores and that never changes, to be read by the libOS itself.
+    pub fn open_if_cached(&self) -> Result<pal_abi::Handle> {
+        ensure!(self.host().is_some_and(|node| node.regime == Regime::Cached) && !self.is_in_vault(), ENXIO);
         host::open(&pal_abi::Uri::File(super::host_node::request(self.place()?, pal_abi::Access::Read)))
     }
 

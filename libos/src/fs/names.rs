@@ -154,13 +154,17 @@ pub(super) fn existing_file(task: &Task, at: &Name<'_>) -> Result<Location> {
     at.file(task)?.ok_or_else(|| denial::missing(&at.directory, at.name, Denial::Hidden))
 }
 
-/// Has the host check and unlink in one call. `None` leaves the call, or the choice of its error, to the libOS.
-fn unlink_in_view(task: &Task, at: &Name<'_>) -> Option<()> {
-    let directory = at.directory.host().filter(|node| node.regime == Regime::Viewed)?.held()?;
+/// Has the host check and unlink in one call, and gives whether it did. If not, the libOS decides, and chooses the error.
+fn unlink_in_view(task: &Task, at: &Name<'_>) -> bool {
+    let directory = at.directory.host().filter(|node| node.regime == Regime::Viewed).and_then(HostNode::held);
     let is_mount = at.directory.point().is_some_and(|point| point.child(at.name).is_some());
     let is_up_to_host = permission::host_checks_suffice(&task.credentials) && !ownership::must_record(task, 0);
-    (is_up_to_host && !is_mount && !at.wants_directory).then_some(())?;
-    host::change(directory, &Change::Unlink(at.name.into())).ok().map(drop)
+    match directory {
+        Some(directory) if is_up_to_host && !is_mount && !at.wants_directory => {
+            host::change(directory, &Change::Unlink(at.name.into())).is_ok()
+        }
+        _ => false,
+    }
 }
 
 /// unlink(2), or rmdir(2).
@@ -173,7 +177,7 @@ pub fn remove(lookup: &Lookup<'_>, is_directory: bool) -> Result<()> {
         b".." => return Err(Errno::ENOTEMPTY),
         _ => return Err(Errno::EBUSY),
     }
-    if !is_directory && unlink_in_view(task, &at).is_some() {
+    if !is_directory && unlink_in_view(task, &at) {
         return Ok(());
     }
     permission::changing(&at.directory, at.name, || {

@@ -38,7 +38,7 @@ impl Space {
             Advice::Change(change) => {
                 ensure!(!part.traits.contains(Traits::LOCKED), EINVAL);
                 ensure!(is_private_zeros || !matches!(change, PageChange::MayDiscard), EINVAL);
-                self.undo_patches(part.range);
+                self.undo_patches(part.range)?;
                 match (change, part.copied_from()) {
                     (PageChange::Discard, Some((file, offset))) => host::map_stream(file, offset, part.mapping())?,
                     (PageChange::Discard | PageChange::MayDiscard, _) if part.traits.contains(Traits::STORED) => {

@@ -172,7 +172,7 @@ impl Space {
         let mut region = Region { range, protection: request.protection, traits, origin: request.origin };
         let mut mapping = region.mapping();
         mapping.flags.set(MapFlags::POPULATE, request.populate || traits.contains(Traits::LOCKED));
-        self.undo_patches(range);
+        self.undo_patches(range)?;
         // Shared zeros are an object of their own, which must not merge with its neighbours.
         let zeros = (traits.contains(Traits::SHARED) && request.stream.is_none()).then(|| shared_zeros(range.len()));
         let zeros = zeros.transpose()?;
@@ -180,8 +180,10 @@ impl Space {
             region.origin = Origin::File(zeros.clone(), 0);
         }
         match (&region.origin, request.stream.or(zeros.as_ref().and_then(|zeros| zeros.zeros.as_deref()))) {
-            (_, Some(stream)) if self.map_patched_copy(&region, stream).is_some() => Ok(()),
-            (Origin::File(_, offset), Some(stream)) => host::map_stream(stream, *offset, mapping),
+            (Origin::File(_, offset), Some(stream)) => match self.map_patched_copy(&region, stream) {
+                true => Ok(()),
+                false => host::map_stream(stream, *offset, mapping),
+            },
             _ => host::map_zeroed(mapping),
         }
         .map_err(|error| if error == Errno::EOPNOTSUPP { sharing_refused() } else { error })?;
@@ -192,7 +194,7 @@ impl Space {
     pub fn unmap(&mut self, range: Range) -> Result<()> {
         let range = range.intersection(host::start().guest_range);
         if !range.is_empty() {
-            self.undo_patches(range);
+            self.undo_patches(range)?;
             host::unmap(range)?;
             self.regions.remove(range);
         }
@@ -201,7 +203,7 @@ impl Space {
 
     /// Like Linux, it changes the pages before a hole or a refusal.
     pub fn protect(&mut self, range: Range, protection: Protection) -> Result<()> {
-        self.undo_patches(range);
+        self.undo_patches(range)?;
         let mut done = range.start;
         for part in self.regions.parts(range) {
             ensure!(part.range.start == done, ENOMEM);

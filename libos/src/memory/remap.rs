@@ -36,8 +36,8 @@ impl Space {
             Destination::Anywhere => self.place(Placement::Near(0), len)?,
             Destination::InPlace => return Err(Errno::ENOMEM),
         };
-        self.undo_patches(old);
-        self.undo_patches(new);
+        self.undo_patches(old)?;
+        self.undo_patches(new)?;
         let moved = Region { range: new, ..source.clone() };
         // The host refuses pages that it keeps as several mappings, though they are alike to us.
         if !host::has(Capabilities::REMAP)

@@ -36,7 +36,7 @@ impl Space {
 
     /// Saves the layout, and the list of mapped files, which it also gives.
     pub fn save_for_split(&mut self, task: &Task, out: &mut Saver) -> Result<Vec<Arc<MappedFile>>> {
-        self.undo_patches(host::start().guest_range);
+        self.undo_patches(host::start().guest_range)?;
         let mut files: Vec<Arc<MappedFile>> = Vec::new();
         for region in self.regions.iter() {
             if let Origin::File(file, _) = &region.origin

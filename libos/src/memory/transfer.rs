@@ -63,14 +63,14 @@ impl Space {
     }
 
     /// Before such pages go elsewhere, where there are no trampolines.
-    pub fn undo_patches_in_written_pages(&mut self) {
+    pub fn undo_patches_in_written_pages(&mut self) -> Result<()> {
         let written: Vec<_> =
             self.regions.iter().filter(|region| region.has_own_pages()).map(|region| region.range).collect();
-        written.into_iter().for_each(|range| self.undo_patches(range));
+        written.into_iter().try_for_each(|range| self.undo_patches(range))
     }
 
     pub fn save(&mut self, out: &mut Saver) -> Result<()> {
-        self.undo_patches_in_written_pages();
+        self.undo_patches_in_written_pages()?;
         out.put(&(self.regions.arena(), &self.layout))?;
         self.regions.iter().filter(|region| region.is_inherited()).cloned().collect::<Vec<_>>().save(out)
     }

@@ -4,12 +4,12 @@
 //! same way, and knows the sites. So a process whose children run programs copies the code in which it has trapped to
 //! a file in memory, and patches that once. Its descendants inherit the file, and map it in place of the library's.
 
-use super::patch::{self, Patch, PatchSet, TRAMPOLINE_LEN};
+use super::patch::{self, Patch, PatchSet, TRAMPOLINE_LEN, shifted};
 use super::{CODE, is_fixed_code};
 use crate::errno::{Errno, Result, ensure};
 use crate::host::{self, pal};
-use crate::memory::{Label, Origin, Region, Space, Traits};
-use crate::time::SECOND;
+use crate::io::lock;
+use crate::memory::{Label, Origin, Placement, Region, Space, Traits};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use once_cell::race::OnceBox;
@@ -25,7 +25,7 @@ const NEEDED: Capabilities = Capabilities::COPY_ON_WRITE.union(Capabilities::SHA
 
 static COPIES: [OnceBox<PatchedCopy>; 4] = [const { OnceBox::new() }; 4];
 
-/// Tells a file from all others, and from what it was before a change.
+/// Only files of cached mounts are copied, which should never change. This notices an upgrade on the host all the same.
 #[derive(PartialEq, Eq)]
 struct Version {
     identity: (u64, u64),
@@ -37,11 +37,6 @@ impl Version {
         let mut seen = Metadata::default();
         host::query(file, Query::Metadata(&mut seen))?;
         Ok(Self { identity: (seen.device, seen.inode), changed: (seen.changed.seconds, seen.changed.nanoseconds) })
-    }
-
-    /// A file's times are coarse, so a second change may not show beside a recent one.
-    fn is_settled(&self) -> bool {
-        self.changed.0 < (host::now(Clock::Calendar) / SECOND) as i64 - 2
     }
 }
 
@@ -59,33 +54,51 @@ struct PatchedCopy {
 }
 
 /// A copy that is mapped, this far from its own addresses.
-#[derive(Clone, Copy)]
 pub struct MappedCopy {
     copy: &'static PatchedCopy,
     shift: usize,
+    /// Whether the program's own patches include the copy's, as they must before any is undone.
+    is_adopted: bool,
+    /// Where the library's own pages aren't back yet.
+    remaining: Vec<Range>,
 }
 
 impl MappedCopy {
-    fn shifted(self, range: Range) -> Range {
-        Range::at(range.start.wrapping_add(self.shift), range.len())
+    fn is_in(&self, range: Range) -> bool {
+        [self.copy.code, self.copy.trampolines].iter().any(|part| shifted(*part, self.shift).overlaps(range))
     }
 
-    pub fn code(self) -> Range {
-        self.shifted(self.copy.code)
-    }
-
-    pub fn depends_on(self, range: Range) -> bool {
-        range.overlaps(self.code()) || range.overlaps(self.shifted(self.copy.trampolines))
-    }
-
-    pub fn original_address(self, address: usize) -> Option<usize> {
-        self.depends_on(Range::at(address, 1)).then_some(())?;
+    pub fn original_address(&self, address: usize) -> Option<usize> {
+        if self.is_adopted || !self.is_in(Range::at(address, 1)) {
+            return None;
+        }
         Some(self.copy.patches.original_address(address.wrapping_sub(self.shift))?.wrapping_add(self.shift))
     }
 
-    /// Maps the library's own code in its place.
-    pub fn undo(self) -> Result<()> {
-        host::map_stream(&self.copy.library, self.copy.offset, as_code(self.code()))
+    /// Adds its patches to `own`, if any may depend on `range`.
+    pub fn hand_over(&mut self, range: Range, own: &mut PatchSet) {
+        if !self.is_adopted && self.is_in(range) {
+            own.add_shifted(&self.copy.patches, self.shift);
+            self.is_adopted = true;
+        }
+    }
+
+    /// Maps the library's own pages in `range`, where no patch is in use any more. Else one that the guest discards
+    /// would come back patched.
+    pub fn withdraw_from(&mut self, range: Range) -> Result<()> {
+        while let Some(index) = self.remaining.iter().position(|part| part.overlaps(range)) {
+            let (whole, cut) = (self.remaining[index], self.remaining[index].intersection(range));
+            let offset = self.copy.offset + (cut.start.wrapping_sub(self.shift) - self.copy.code.start) as u64;
+            host::map_stream(&self.copy.library, offset, as_code(cut))?;
+            self.remaining.swap_remove(index);
+            let sides = [Range { end: cut.start, ..whole }, Range { start: cut.end, ..whole }];
+            self.remaining.extend(sides.into_iter().filter(|side| !side.is_empty()));
+        }
+        Ok(())
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.remaining.is_empty()
     }
 }
 
@@ -94,12 +107,14 @@ fn as_code(range: Range) -> Mapping {
 }
 
 impl PatchedCopy {
-    /// The trampolines go just below `image`, the library's lowest address, where there is nothing yet when it is loaded.
+    /// The trampolines go just below `image`, the library's lowest address, where a loader has seldom put anything yet.
     fn make(region: &Region, image: usize, sites: &[usize]) -> Result<Self> {
         let Origin::File(file, offset) = &region.origin else { return Err(Errno::EINVAL) };
-        let library = file.location.as_ref().ok_or(Errno::ENOENT)?.open_on_host()?;
+        // Closing a handle would drop the process's record locks.
+        ensure!(!lock::is_held_in_host((file.device, file.inode)), EBUSY);
+        let library = file.location.as_ref().ok_or(Errno::ENOENT)?.open_if_cached()?;
         let version = Version::of(&library)?;
-        ensure!(version.identity == (file.device, file.inode) && version.is_settled(), ESTALE);
+        ensure!(version.identity == (file.device, file.inode), ESTALE);
         let len = (sites.len() * TRAMPOLINE_LEN).next_multiple_of(PAGE_SIZE);
         let trampolines = Range::at(image.checked_sub(len).ok_or(Errno::ENOMEM)?, len);
         let (store, patches) = (host::open(&Uri::Device(Device::Memory))?, PatchSet::default());
@@ -147,22 +162,28 @@ fn copy_for(region: &Region) -> Option<&'static PatchedCopy> {
 }
 
 impl Space {
-    /// Counts a child that has run a program, and copies the libraries once that is worth it.
+    /// Counts a child that has run a program, and copies the libraries once that is worth it: about a millisecond each.
     pub fn note_program_of_child(&mut self) {
         self.patches.programs_of_children = self.patches.programs_of_children.saturating_add(1);
         // A debugger's breakpoints would be lost with the copy.
         if self.patches.programs_of_children == PROGRAMS_BEFORE_COPYING && host::has(NEEDED) && !host::config().debugger
         {
-            self.regions.iter().for_each(|region| _ = self.copy_library(region));
+            self.regions.iter().for_each(|region| self.copy_library(region));
         }
     }
 
-    fn copy_library(&self, region: &Region) -> Option<()> {
+    fn copy_library(&self, region: &Region) {
         let is_as_in_file = is_fixed_code(region) && !region.traits.contains(Traits::WRITTEN);
-        (is_as_in_file && region.range.len() <= LARGEST_CODE && copy_for(region).is_none()).then_some(())?;
+        if !is_as_in_file || region.range.len() > LARGEST_CODE || copy_for(region).is_some() {
+            return;
+        }
         let sites: Vec<_> = self.patches.traps.range(region.range.start..region.range.end).map(|(at, _)| *at).collect();
-        let place = COPIES.iter().find(|place| place.get().is_none()).filter(|_| sites.len() >= FEWEST_SITES)?;
-        place.set(Box::new(PatchedCopy::make(region, self.start_of_image(region), &sites).ok()?)).ok()
+        if sites.len() >= FEWEST_SITES
+            && let Some(place) = COPIES.iter().find(|place| place.get().is_none())
+            && let Ok(copy) = PatchedCopy::make(region, self.start_of_image(region), &sites)
+        {
+            let _ = place.set(Box::new(copy));
+        }
     }
 
     /// The lowest address of the mappings of one file that lead up to `region`.
@@ -175,19 +196,26 @@ impl Space {
         start
     }
 
-    /// Maps a patched copy for `region`, which is of `file`, if there is one and room for its trampolines.
-    pub fn map_patched_copy(&mut self, region: &Region, file: &Handle) -> Option<()> {
-        let copy = is_fixed_code(region).then(|| copy_for(region))??;
-        let mapped = MappedCopy { copy, shift: region.range.start.wrapping_sub(copy.code.start) };
-        let distance = copy.code.start - copy.trampolines.start;
-        (region.range.start >= host::start().guest_range.start + distance).then_some(())?;
-        let range = mapped.shifted(copy.trampolines);
-        (self.regions.is_free(range) && Version::of(file).ok()? == copy.version).then_some(())?;
-        host::map_stream(&copy.store, 0, as_code(range)).ok()?;
+    /// Maps a patched copy for `region`, which is of `file`, if there is one and room for its trampolines. Gives
+    /// whether it did.
+    pub fn map_patched_copy(&mut self, region: &Region, file: &Handle) -> bool {
+        let Some(copy) = is_fixed_code(region).then(|| copy_for(region)).flatten() else { return false };
+        let (distance, len) = (copy.code.start - copy.trampolines.start, copy.trampolines.len());
+        let Ok(range) = self.place(Placement::Exactly(region.range.start.saturating_sub(distance)), len) else {
+            return false;
+        };
+        if Version::of(file).as_ref() != Ok(&copy.version) || host::map_stream(&copy.store, 0, as_code(range)).is_err()
+        {
+            return false;
+        }
+        if host::map_stream(&copy.store, len as u64, as_code(region.range)).is_err() {
+            let _ = host::unmap(range);
+            return false;
+        }
         let origin = Origin::Zeros(Label::Trampolines);
         self.regions.insert(Region { range, protection: CODE, traits: Traits::empty(), origin });
-        host::map_stream(&copy.store, range.len() as u64, as_code(region.range)).ok()?;
-        self.patches.copies.push(mapped);
-        Some(())
+        let shift = region.range.start.wrapping_sub(copy.code.start);
+        self.patches.copies.push(MappedCopy { copy, shift, is_adopted: false, remaining: [region.range].into() });
+        true
     }
 }

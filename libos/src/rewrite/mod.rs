@@ -43,15 +43,6 @@ impl Patches {
         let in_copy = || self.copies.iter().find_map(|copy| copy.original_address(address));
         self.own.original_address(address).or_else(in_copy).unwrap_or(address)
     }
-
-    fn undo_own(&mut self, range: Range) {
-        self.traps.retain(|site, _| !range.contains(*site));
-        self.spare.retain(|spare| !range.contains(spare.end - 1));
-        for patch in self.own.take_depending_on(range) {
-            self.traps.remove(&patch.site());
-            patch.undoing().for_each(|(address, bytes)| _ = write_code(address, &bytes));
-        }
-    }
 }
 
 /// Generated code may be read back, moved or changed by its generator at any time.
@@ -81,9 +72,10 @@ impl Space {
         let code: Vec<u8> = GuestPtr::new(window.start).read_array(window.len())?;
         let patch = Patch::plan(&code, window.start, site, &self.patches.own).ok_or(Errno::ENOEXEC)?;
         let trampoline = self.allocate_trampoline(site)?;
-        let edits = patch.edits(trampoline);
+        // Until the last edit, no thread can reach the others.
+        patch.edits(trampoline).iter().try_for_each(|(address, bytes)| write_code(*address, bytes))?;
         self.patches.own.insert(trampoline, patch);
-        edits.iter().try_for_each(|(address, bytes)| write_code(*address, bytes))
+        Ok(())
     }
 
     fn allocate_trampoline(&mut self, site: usize) -> Result<usize> {
@@ -101,16 +93,21 @@ impl Space {
     }
 
     /// Puts the guest's own code back wherever a patch depends on `range`, which is about to change.
-    pub fn undo_patches(&mut self, range: Range) {
+    pub fn undo_patches(&mut self, range: Range) -> Result<()> {
         if !self.regions.overlapping(range).any(|region| region.protection == CODE) {
-            return;
+            return Ok(());
         }
-        self.patches.undo_own(range);
-        while let Some(index) = self.patches.copies.iter().position(|copy| copy.depends_on(range)) {
-            let copy = self.patches.copies.swap_remove(index);
-            self.patches.undo_own(copy.code());
-            let _ = copy.undo();
-        }
+        let Patches { traps, own, spare, copies, .. } = &mut self.patches;
+        copies.iter_mut().for_each(|copy| copy.hand_over(range, own));
+        traps.retain(|site, _| !range.contains(*site));
+        spare.retain(|spare| !range.contains(spare.end - 1));
+        own.remove_depending_on(range, |patch| {
+            traps.remove(&patch.site());
+            patch.undoing().try_for_each(|(address, bytes)| write_code(address, bytes))
+        })?;
+        copies.iter_mut().try_for_each(|copy| copy.withdraw_from(range))?;
+        copies.retain(|copy| !copy.is_withdrawn());
+        Ok(())
     }
 }
 

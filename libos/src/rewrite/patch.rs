@@ -2,6 +2,7 @@
 
 use super::plan::{self, JUMP_LEN, Plan};
 use crate::cpu::{SYSCALL_LEN, gate};
+use crate::errno::Result;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use pal_abi::Range;
@@ -15,6 +16,7 @@ const LOAD_SIGRETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0];
 /// Bytes, and their address.
 pub type Edit = (usize, Vec<u8>);
 
+#[derive(Clone)]
 pub struct Patch {
     /// The instructions that the trampoline has a copy of.
     copied: Range,
@@ -28,6 +30,10 @@ pub struct Patch {
 /// The code that the plan for `site` needs, within `text`.
 pub fn window(text: Range, site: usize) -> Range {
     text.intersection(Range { start: site - plan::BEFORE, end: site + plan::AFTER })
+}
+
+pub fn shifted(range: Range, by: usize) -> Range {
+    Range::at(range.start.wrapping_add(by), range.len())
 }
 
 impl Patch {
@@ -74,9 +80,11 @@ impl Patch {
     }
 
     /// What puts the guest's code back, likewise.
-    pub fn undoing(mut self) -> impl Iterator<Item = Edit> {
-        self.original.truncate(self.plan.replaced.len());
-        [(self.copied.start, self.original)].into_iter().chain(self.plan.padding.map(|hop| (hop.start, self.filler)))
+    pub fn undoing(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        let Plan { replaced, padding } = self.plan;
+        [(replaced.start, &self.original[..replaced.len()])]
+            .into_iter()
+            .chain(padding.map(|hop| (hop.start, &*self.filler)))
     }
 }
 
@@ -87,6 +95,18 @@ pub struct PatchSet(BTreeMap<usize, Patch>);
 impl PatchSet {
     pub fn insert(&mut self, trampoline: usize, patch: Patch) {
         self.0.insert(trampoline, patch);
+    }
+
+    /// Adds the patches of the same code at other addresses.
+    pub fn add_shifted(&mut self, others: &Self, by: usize) {
+        for (trampoline, patch) in &others.0 {
+            let Plan { replaced, padding } = patch.plan;
+            let plan = Plan { replaced: shifted(replaced, by), padding: padding.map(|hop| shifted(hop, by)) };
+            self.insert(
+                trampoline.wrapping_add(by),
+                Patch { copied: shifted(patch.copied, by), plan, ..patch.clone() },
+            );
+        }
     }
 
     /// Where a thread at `address` would be without these patches, if one of them has led it there.
@@ -101,13 +121,14 @@ impl PatchSet {
         }
     }
 
-    /// Takes out those that depend on what is in `range`.
-    pub fn take_depending_on(&mut self, range: Range) -> Vec<Patch> {
-        let depends = |(at, patch): &(&usize, &Patch)| {
-            range.contains(**at) || range.overlaps(patch.copied) || patch.writes(range)
-        };
-        let chosen: Vec<_> = self.0.iter().filter(depends).map(|(trampoline, _)| *trampoline).collect();
-        chosen.iter().filter_map(|trampoline| self.0.remove(trampoline)).collect()
+    /// Takes out those that depend on what is in `range`, each once `undo` has succeeded for it.
+    pub fn remove_depending_on(&mut self, range: Range, mut undo: impl FnMut(&Patch) -> Result<()>) -> Result<()> {
+        let mut outcome = Ok(());
+        self.0.retain(|trampoline, patch| {
+            let depends = range.contains(*trampoline) || range.overlaps(patch.copied) || patch.writes(range);
+            !depends || undo(patch).inspect_err(|errno| outcome = Err(*errno)).is_err()
+        });
+        outcome
     }
 }
 
@@ -142,7 +163,7 @@ mod tests {
         let write = |code: &mut [u8], (at, bytes): Edit| code[at - BASE..][..bytes.len()].copy_from_slice(&bytes);
         patch.edits(TRAMPOLINE).into_iter().for_each(|edit| write(&mut code, edit));
         assert_eq!(code[64..74], [0xeb, 3, 0x0f, 0x05, 0xc3, 0xe9, 54, 0, 0, 0]);
-        patch.undoing().for_each(|edit| write(&mut code, edit));
+        patch.undoing().for_each(|(at, bytes)| write(&mut code, (at, bytes.into())));
         assert_eq!(code[..128], original[..128]);
     }
 }

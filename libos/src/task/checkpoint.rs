@@ -37,14 +37,18 @@ stored::mirror!(
 
 impl Task {
     /// Lends this task, and all of the picoprocess's with their whole state in their `cpu`.
-    pub fn with_every_task<T>(&mut self, world: &mut StoppedWorld, body: impl FnOnce(&Self, &[&Self]) -> T) -> T {
+    pub fn with_every_task<T>(
+        &mut self,
+        world: &mut StoppedWorld,
+        body: impl FnOnce(&Self, &[&Self]) -> Outcome<T>,
+    ) -> Outcome<T> {
         self.cpu = self.cpu.suspended_copy(None);
         let mut space = self.memory.lock();
         // A trampoline is no part of a checkpoint, and a patch that is undone takes its own away.
         for cpu in world.tasks().map(|task| &mut task.cpu).chain([&mut self.cpu]) {
             cpu.registers.rip = space.patches.original_address(cpu.registers.rip as usize) as u64;
         }
-        space.undo_patches_in_written_pages();
+        space.undo_patches_in_written_pages()?;
         drop(space);
         let all: Vec<&Self> = [&*self].into_iter().chain(world.tasks().map(|task| &*task)).collect();
         let value = body(self, &all);

@@ -12,12 +12,10 @@ static Dl_info libc;
 static volatile sig_atomic_t ticks, strays;
 
 // A page of functions that each make the call with this number.
-static void write_library(int file, unsigned char number) {
-    unsigned char code[PAGE];
-    memset(code, 0x90, sizeof code);
+static void write_library(unsigned char *code, unsigned char number) {
+    memset(code, 0x90, PAGE);
     for (int site = 0; site < SITES; site++)
         memcpy(code + site * SITE_LEN + 200, (unsigned char[]){0xb8, number, 0, 0, 0, 0x0f, 0x05, 0xc3}, 8);
-    CHECK_EQ(pwrite(file, code, sizeof code, 0), sizeof code);
 }
 
 static void library_gives(long expected) {
@@ -49,6 +47,14 @@ static void changed_pages_have_the_files_bytes(void) {
     CHECK(!memcmp(page, stored, PAGE));
     CHECK_OK(madvise(page, PAGE, MADV_DONTNEED));
     CHECK(!memcmp(page, stored, PAGE));
+
+    // Its own change outlasts a later one round it.
+    char *entry = libc.dli_saddr;
+    memcpy(entry, (unsigned char[]){0xb8, 7, 0, 0, 0, 0xc3}, 6);
+    CHECK_OK(mprotect(page, PAGE, PROT_READ | PROT_EXEC));
+    CHECK_OK(mprotect(page - 16 * PAGE, 32 * PAGE, PROT_READ | PROT_EXEC));
+    CHECK_EQ(((long (*)(void))entry)(), 7);
+    CHECK_OK(access(".", F_OK));
 }
 
 // Linux may have something of its own there, so this takes only code that no file backs.
@@ -80,14 +86,14 @@ int main(int argc, char **argv) {
     case 'r': return the_room_below_is_the_programs(), 0;
     }
     int file = CHECK_OK(open("library", O_RDWR | O_CREAT, 0700));
-    write_library(file, 39);
+    CHECK_OK(ftruncate(file, PAGE));
+    unsigned char *library = CHECK_OK(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+    write_library(library, 39);
     library_gives(getpid());
     getppid();
-    // A file that has just changed isn't copied.
-    sleep(4);
     for (int i = 0; i < PROGRAMS; i++)
         run(argv[0], "old");
-    write_library(file, 110);
+    write_library(library, 110);
     run(argv[0], "new");
     run(argv[0], "handlers");
     run(argv[0], "changed");
