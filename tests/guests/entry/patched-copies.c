@@ -1,4 +1,5 @@
 // The programs that a process starts again and again find their libraries as the files have them.
+// test: needs SHARED_MEMORY
 #include "check.h"
 #include <dlfcn.h>
 #include <fcntl.h>
