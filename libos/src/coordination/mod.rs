@@ -49,10 +49,10 @@ impl Membership {
         Self { member, stream: None, events: VecDeque::new(), spares: Spares::default(), is_unconfirmed: false }
     }
 
-    /// Makes it this picoprocess's.
+    /// Makes it this picoprocess's, which has none yet or is a copy.
     pub fn take_up(self) {
         let old = MEMBERSHIP.lock().replace(Box::new(self));
-        drop(old);
+        old.into_iter().for_each(|parents| parents.member.abandon());
     }
 }
 

@@ -116,6 +116,12 @@ impl<H: Clone> Member<H> {
         Ok(self.offshoot(self.newborn(birth)?))
     }
 
+    /// Drops the parent's member in a copy of its picoprocess. The processes' records, which hold no handle, stay on
+    /// pages that the two share: freeing them would copy those, at a cost that grows with the number of children.
+    pub fn abandon(self) {
+        core::mem::forget(self.processes);
+    }
+
     /// Gives the leader its ends of up to [`MAX_HANDLES`] streams, for later children: it can cost the host much more
     /// to send handles than bytes. Any that are left of the last deposit are closed.
     pub fn deposit(&mut self, streams: Vec<H>) {
