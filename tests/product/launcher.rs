@@ -87,6 +87,14 @@ fn a_stream_that_the_program_closes_ends_for_its_reader() {
 }
 
 #[test]
+fn an_early_failure_of_the_monitor_is_never_lost() {
+    for _ in 0..20 {
+        let limited = ["bash", "-c", r#"ulimit -f 10; exec "$@""#, "bash"];
+        launch(&Scratch::default(), "true").under(&limited).run().refuses(125, "raise `ulimit -f`");
+    }
+}
+
+#[test]
 fn the_callers_umask_limits_and_signal_state_are_inherited() {
     assert_as_native("$run bash -c 'ulimit -f 1; trap : XFSZ; printf %2000s' >out 2>/dev/null; echo $?; wc -c <out");
     assert_as_native("umask 027; ulimit -S -n 99 -s 4096; $run bash -c 'umask; ulimit -Sn; ulimit -Ss'");

@@ -210,6 +210,17 @@ fn pid_1_starts_with_the_sandbox() {
 }
 
 #[test]
+fn a_read_only_mount_refuses_to_change_a_name_that_is_not_there() {
+    for mode in ROUTES {
+        let scratch = Scratch::default();
+        scratch.write("inner/file", "x");
+        let code =
+            format!("{ATTEMPT}print(attempt(os.unlink, 'inner/no'), attempt(os.rename, 'inner/no', 'inner/new'))");
+        scratch.launcher(mode).args(python(&code)).run().prints("EROFS EROFS");
+    }
+}
+
+#[test]
 fn a_fifo_that_is_open_to_write_keeps_its_owner_on_a_read_only_mount() {
     let scratch = Scratch::default();
     scratch.native("mkfifo").arg("fifo").run().success();

@@ -150,8 +150,12 @@ pub(super) fn note_removal(file: &Location) {
     }
 }
 
+/// For a call that would change the name.
 pub(super) fn existing_file(task: &Task, at: &Name<'_>) -> Result<Location> {
-    at.file(task)?.ok_or_else(|| denial::missing(&at.directory, at.name, Denial::Hidden))
+    at.file(task)?.ok_or_else(|| match at.directory.mount().is_writable() {
+        true => denial::missing(&at.directory, at.name, Denial::Hidden),
+        false => Errno::EROFS,
+    })
 }
 
 /// Has the host check and unlink in one call, and gives whether it did. If not, the libOS decides, and chooses the error.
@@ -182,7 +186,9 @@ pub fn remove(lookup: &Lookup<'_>, is_directory: bool) -> Result<()> {
     }
     permission::changing(&at.directory, at.name, || {
         let file = existing_file(task, &at)?;
-        ensure!(file.is_directory() || !at.wants_directory, ENOTDIR);
+        if at.wants_directory && !is_directory {
+            return Err(if file.is_directory() { Errno::EISDIR } else { Errno::ENOTDIR });
+        }
         check_removal(task, &at, &file)?;
         ensure!(file.is_directory() || !is_directory, ENOTDIR);
         ensure!(is_directory || !file.is_directory(), EISDIR);

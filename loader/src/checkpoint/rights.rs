@@ -298,6 +298,9 @@ impl Origin {
             }
         }
         if rights.patched_libc {
+            if glibc::Installed::find(caller).is_none() {
+                fail!("the checkpoint needs the patched glibc, which isn't installed; run `graphene libc build`");
+            }
             glibc::mount(&mut policy.tree, None, caller)?;
         }
         Ok(Policy {

@@ -84,7 +84,12 @@ impl News {
     /// Waits for news. `None` if the monitor is gone.
     pub fn receive(socket: impl AsFd) -> Option<(Self, Option<OwnedFd>)> {
         let mut buffer = Vec::with_capacity(64 << 10);
-        let mut message = receive_into(socket, &mut buffer, true).ok()?;
+        let mut message = match receive_into(&socket, &mut buffer, true) {
+            // It left a message of ours unread. Its own last words still wait.
+            Err(Errno::CONNRESET) => receive_into(&socket, &mut buffer, true),
+            outcome => outcome,
+        }
+        .ok()?;
         Some((postcard::from_bytes(message.bytes).ok()?, message.fds.pop()))
     }
 }

@@ -16,7 +16,7 @@ use crate::split::{Deputies, Heritage};
 use crate::{Ending, Error, Plan, host_mounts, os};
 use pal_abi::launch::{MountKind, Report};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
@@ -187,7 +187,11 @@ impl Sandbox {
             match (News::receive(&monitor.news), route) {
                 (Some((News::HideRootFiles, Some(namespace))), Route::Namespaces(trees)) => {
                     trees.hide_root_files(&namespace)?;
-                    channel::send(&monitor.news, [b"hidden"], NO_FDS).to("answer the reference monitor")?;
+                    match channel::send(&monitor.news, [b"hidden"], NO_FDS) {
+                        // It has failed meanwhile, and its news says why.
+                        Err(Errno::PIPE) => {}
+                        sent => sent.map(drop).to("answer the reference monitor")?,
+                    }
                 }
                 (Some((News::Started, Some(first_process))), _) => {
                     let resolver = Resolver::new(plan.network.clone(), plan.config.survey, resolver);
