@@ -9,6 +9,7 @@ use once_cell::race::{OnceBox, OnceRef};
 use pal_abi::{CALL_NAMES, Cause, Context, Exception, ExceptionHandler, Outcome, Pal};
 use sgx_layout::arch::leaf::{EENTER, ERESUME};
 use sgx_layout::entry::{Event, Hosting, Parcel};
+use sgx_untrusted::machine::own_carrier;
 
 /// An address in any enclave, which starts at 0.
 const INSIDE: usize = 32 << 20;
@@ -101,10 +102,12 @@ pub fn claim_a_fault(context: &mut Context) -> bool {
     is_interrupt
 }
 
-/// Starts an exception in place of every other ERESUME.
+/// Starts an exception in place of every other ERESUME, unless one is in its first stage: the processor would refuse.
 pub fn enter_again(context: &mut Context) -> bool {
     static IS_TURN: AtomicBool = AtomicBool::new(true);
-    let enters = context.rax == ERESUME.into() && IS_TURN.fetch_not(SeqCst);
+    let enters = context.rax == ERESUME.into()
+        && IS_TURN.fetch_not(SeqCst)
+        && own_carrier().is_some_and(|carrier| !carrier.is_in_first_stage.swap(true, SeqCst));
     if enters {
         (context.rax, context.rdi) = (EENTER.into(), Event::Interrupt as u64);
     }

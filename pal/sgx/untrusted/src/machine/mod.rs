@@ -12,7 +12,7 @@ mod threads;
 
 pub use driver::{Driver, Run};
 pub use enclave::Enclave;
-pub use threads::start_thread;
+pub use threads::{Carrier, own_carrier, start_thread};
 
 use crate::host::{self, Support, give_up, pal, start};
 use crate::serve::{self, Server};
