@@ -74,8 +74,8 @@ static void prepare(const char *name) {
         CHECK_OK(socketpair(AF_UNIX, SOCK_STREAM, 0, one)), start_mirror(one, (int[]){one[1], one[0]});
     if (!strcmp(name, "futex"))
         thread(take_turns);
-    for (int i = 0; i < 1000 && !strcmp(name, "spawn-1000-threads"); i++)
-        thread(sleep_for_ever);
+    if (!strcmp(name, "spawn-1000-threads"))
+        add_crowd("threads", 1000);
     if (!strcmp(name, "fork-64M")) {
         static char *volatile heap;
         memset(heap = malloc(64 << 20), 1, 64 << 20);

@@ -66,7 +66,8 @@ pub(super) struct HostNode {
     link_text: OnceBox<Vec<u8>>,
 }
 
-pub(super) fn metadata_of_stream(stream: &Handle) -> Result<Metadata> {
+/// What the host says of a stream.
+pub fn metadata_of_stream(stream: &Handle) -> Result<Metadata> {
     let mut metadata = Metadata::default();
     host::query(stream, Query::Metadata(&mut metadata))?;
     Ok(metadata)

@@ -44,6 +44,7 @@ pub use context::{FsContext, change_directory, change_root, enter_directory, is_
 pub use denial::may_run;
 pub use dev::MemoryDevice;
 pub use host_file::HostFile;
+pub use host_node::metadata_of_stream;
 pub use inotify::Inotify;
 pub use listing::Listing;
 pub use location::Location;

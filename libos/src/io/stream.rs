@@ -4,6 +4,7 @@ use super::pipe::ATOMIC_WRITE;
 use super::terminal::HostTerminal;
 use crate::errno::{Errno, Result, ensure};
 use crate::file::{Backing, BusyKind, Descriptor, Fd, File, FileOps, Io, OpenFlags, Pollable, size_limit};
+use crate::fs::metadata_of_stream;
 use crate::guest::{GuestPtr, Sources};
 use crate::host::{self, pal};
 use crate::net::{self, SocketFile};
@@ -63,16 +64,10 @@ fn write_rest(stream: &Handle, task: &Task, buffers: &[Source<'_>], done: usize)
     })
 }
 
-fn host_metadata(stream: &Handle) -> Result<Metadata> {
-    let mut metadata = Metadata::default();
-    host::query(stream, Query::Metadata(&mut metadata))?;
-    Ok(metadata)
-}
-
 /// A stream that the guest holds and has no path to is its own, whoever made it.
 fn owned_metadata(task: &Task, stream: &Handle) -> Result<Metadata> {
     let (user, group) = (task.credentials.user.files, task.credentials.group.files);
-    Ok(Metadata { user, group, ..host_metadata(stream)? })
+    Ok(Metadata { user, group, ..metadata_of_stream(stream)? })
 }
 
 /// Answers an ioctl that asks for a number of bytes.
@@ -90,7 +85,7 @@ impl Stream {
     }
 
     fn length(&self) -> Result<u64> {
-        Ok(host_metadata(&self.handle)?.size)
+        Ok(metadata_of_stream(&self.handle)?.size)
     }
 
     /// Makes a transfer block as the file's own flags say, whatever the host's mode is.
@@ -150,7 +145,7 @@ impl FileOps for Stream {
 
     fn describe(&self) -> Vec<u8> {
         let kind = if self.kind == FileKind::Fifo { "pipe" } else { "host" };
-        format!("{kind}:[{}]", host_metadata(&self.handle).unwrap_or_default().inode).into()
+        format!("{kind}:[{}]", metadata_of_stream(&self.handle).unwrap_or_default().inode).into()
     }
 
     fn pollable(&self, _task: &Task) -> Pollable<'_> {
@@ -195,12 +190,12 @@ pub fn standard_stream_ids() -> [Option<(u64, u64)>; 3] {
 
 /// Makes an open file of a stream that comes from outside the sandbox.
 pub fn adopt_stream(task: &Task, handle: Handle) -> Result<Arc<File>> {
-    host_metadata(&handle).and_then(|metadata| adopt_as(task, handle, metadata.kind))
+    metadata_of_stream(&handle).and_then(|metadata| adopt_as(task, handle, metadata.kind))
 }
 
 fn open_standard_stream(task: &Task, number: u8) -> Result<Arc<File>> {
     let handle = host::open(&Uri::Device(Device::Standard(number.into())))?;
-    let Metadata { kind, device, inode, .. } = host_metadata(&handle)?;
+    let Metadata { kind, device, inode, .. } = metadata_of_stream(&handle)?;
     STANDARD_IDS.lock()[usize::from(number)] = Some((device, inode));
     adopt_as(task, handle, kind).inspect(|file| file.mark_standard(number))
 }

@@ -72,9 +72,7 @@ impl SocketFile {
     }
 
     fn host_metadata(&self) -> Result<Metadata> {
-        let mut metadata = Metadata::default();
-        host::query(self.socket().stream(), Query::Metadata(&mut metadata))?;
-        Ok(metadata)
+        crate::fs::metadata_of_stream(self.socket().stream())
     }
 }
 

@@ -7,6 +7,7 @@
 use super::patch::{self, Patch, PatchSet, TRAMPOLINE_LEN, shifted};
 use super::{CODE, is_fixed_code};
 use crate::errno::{Errno, Result, ensure};
+use crate::fs::metadata_of_stream;
 use crate::host::{self, pal};
 use crate::io::lock;
 use crate::memory::{Label, Origin, Placement, Region, Space, Traits};
@@ -15,9 +16,9 @@ use alloc::vec::Vec;
 use once_cell::race::OnceBox;
 use pal_abi::*;
 
-/// Copying the C library costs about as much as the traps of this many programs.
+/// A process that starts fewer would pay for a copy and hardly use it.
 const PROGRAMS_BEFORE_COPYING: u32 = 4;
-/// Mapping a copy costs about as much as this many traps.
+/// Mapping a copy takes two more host calls, which fewer traps wouldn't repay.
 const FEWEST_SITES: usize = 4;
 const LARGEST_CODE: usize = 4 << 20;
 const CHUNK: usize = 16 << 10;
@@ -34,8 +35,7 @@ struct Version {
 
 impl Version {
     fn of(file: &Handle) -> Result<Self> {
-        let mut seen = Metadata::default();
-        host::query(file, Query::Metadata(&mut seen))?;
+        let seen = metadata_of_stream(file)?;
         Ok(Self { identity: (seen.device, seen.inode), changed: (seen.changed.seconds, seen.changed.nanoseconds) })
     }
 }
@@ -162,7 +162,7 @@ fn copy_for(region: &Region) -> Option<&'static PatchedCopy> {
 }
 
 impl Space {
-    /// Counts a child that has run a program, and copies the libraries once that is worth it: about a millisecond each.
+    /// Counts a child that has run a program, and copies the libraries once that is worth it. The caller waits for that.
     pub fn note_program_of_child(&mut self) {
         self.patches.programs_of_children = self.patches.programs_of_children.saturating_add(1);
         // A debugger's breakpoints would be lost with the copy.
